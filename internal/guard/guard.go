@@ -1,0 +1,33 @@
+// Package guard turns a panic in a user's function into an error.
+package guard
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+)
+
+// Panic is a recovered panic. Its text omits the stack, which is for logs only.
+type Panic struct {
+	text  string
+	stack []byte
+}
+
+func (p *Panic) Error() string { return p.text }
+
+// Recover stores a panic in *err. It must be deferred directly.
+func Recover(err *error) {
+	if v := recover(); v != nil {
+		*err = &Panic{fmt.Sprint("panic: ", v), debug.Stack()}
+	}
+}
+
+// Stack is a log attribute with the stack of the panic in err. If there is
+// none it is the empty attribute, which loggers omit.
+func Stack(err error) slog.Attr {
+	if p, ok := errors.AsType[*Panic](err); ok {
+		return slog.String("stack", string(p.stack))
+	}
+	return slog.Attr{}
+}

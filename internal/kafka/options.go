@@ -1,0 +1,79 @@
+package kafka
+
+import (
+	"fmt"
+	"reflect"
+	"runtime"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice"
+)
+
+// refused gives, for each franz-go option that users may not pass, the reason.
+var refused = map[string]string{
+	"DisableIdempotentWrite":             "a retry could write a record twice",
+	"AllowIdempotentProduceCancellation": "a retry could write a record twice",
+	"RequiredAcks":                       "every write waits for all in-sync replicas",
+	"ManualFlushing":                     "a send would wait for ever",
+	"DefaultProduceTopicAlways":          "records would go to another topic than they name",
+	"TransactionalID":                    "transactions have a constructor of their own",
+	"RecordPartitioner":                  "use the producer's Partitioner field",
+
+	"ConsumerGroup":        "use the Group field",
+	"ShareGroup":           "share groups keep no order",
+	"ConsumeTopics":        "use the Topics field",
+	"ConsumeRegex":         "use the Pattern field",
+	"ConsumePartitions":    "the group assigns partitions",
+	"ConsumeStartOffset":   "use the Start field",
+	"ConsumeResetOffset":   "records could be skipped after the log is truncated",
+	"FetchIsolationLevel":  "handlers see only committed records",
+	"WithPools":            "messages stay valid after the handler returns",
+	"BlockRebalanceOnPoll": ownsRebalances,
+	"OnPartitionsAssigned": ownsRebalances,
+	"OnPartitionsRevoked":  ownsRebalances,
+	"OnPartitionsLost":     ownsRebalances,
+	"OnOffsetsFetched":     ownsRebalances,
+	"AdjustFetchOffsetsFn": ownsRebalances,
+	"AutoCommitCallback":   ownsCommits,
+	"AutoCommitInterval":   ownsCommits,
+	"AutoCommitMarks":      ownsCommits,
+	"GreedyAutoCommit":     ownsCommits,
+}
+
+const (
+	ownsRebalances = "Sluice drains and resumes partitions itself"
+	ownsCommits    = "Sluice commits only finished records"
+)
+
+// Validate checks cfg and its options.
+func Validate(cfg sluice.Config) error {
+	if err := cfg.Validate(); err != nil {
+		return err
+	}
+	return CheckOptions("sluice: Config.Options", cfg.Options)
+}
+
+// CheckOptions refuses an option that would break a promise. The error begins
+// with field, the place where the user gave the options.
+func CheckOptions(field string, opts []kgo.Opt) error {
+	for i, opt := range opts {
+		if opt == nil {
+			return fmt.Errorf("%s[%d] is nil", field, i)
+		}
+		// franz-go cannot be asked what an option is. Each wraps one closure,
+		// whose name contains that of the function that made it.
+		v := reflect.ValueOf(opt)
+		if v.Kind() != reflect.Struct || v.NumField() == 0 || v.Field(0).Kind() != reflect.Func {
+			continue
+		}
+		closure := runtime.FuncForPC(v.Field(0).Pointer()).Name()
+		for name, why := range refused {
+			if strings.Contains(closure, "."+name+".func") {
+				return fmt.Errorf("%s: kgo.%s is not allowed: %s", field, name, why)
+			}
+		}
+	}
+	return nil
+}

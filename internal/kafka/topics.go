@@ -1,0 +1,91 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/sluice/sluice/internal/backoff"
+)
+
+var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+// CheckTopicName refuses a name that Kafka would refuse.
+func CheckTopicName(name string) error {
+	if !topicName.MatchString(name) || name == "." || name == ".." {
+		return fmt.Errorf("%q is not a topic name: use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'", name)
+	}
+	return nil
+}
+
+// ErrNoTopic is wrapped by the error for a topic that does not exist.
+var ErrNoTopic = errors.New("does not exist")
+
+// RequireTopics returns an error that names the first of the topics that is
+// missing or forbidden. News of a topic takes a moment to reach every broker,
+// so a missing one is asked for again for about a second.
+func RequireTopics(ctx context.Context, client *kgo.Client, topics ...string) error {
+	if len(topics) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, StartTimeout)
+	defer cancel()
+	for try := 1; ; try++ {
+		err := describeTopics(ctx, client, topics)
+		if !errors.Is(err, ErrNoTopic) || try == 10 || backoff.Sleep(ctx, 100*time.Millisecond) != nil {
+			return err
+		}
+	}
+}
+
+// describeTopics bypasses the client's cache, which remembers that a topic was missing.
+func describeTopics(ctx context.Context, client *kgo.Client, topics []string) error {
+	req := kmsg.NewPtrMetadataRequest()
+	for _, topic := range topics {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+	}
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil {
+		return fmt.Errorf("looking up topics %q: %w", topics, err)
+	}
+	for _, topic := range resp.Topics {
+		switch err := kerr.ErrorForCode(topic.ErrorCode); {
+		case errors.Is(err, kerr.UnknownTopicOrPartition):
+			return fmt.Errorf("topic %q %w", *topic.Topic, ErrNoTopic)
+		case err != nil && !kerr.IsRetriable(err):
+			return fmt.Errorf("topic %q: %w", *topic.Topic, err)
+		}
+	}
+	return nil
+}
+
+// CreateTopics creates those of the topics that are missing, with the cluster's
+// default replication, and waits until they can be seen. Partitions may be -1
+// for the cluster's default.
+func CreateTopics(ctx context.Context, client *kgo.Client, partitions int32, configs map[string]string, topics ...string) error {
+	settings := make(map[string]*string, len(configs))
+	for name, value := range configs {
+		settings[name] = &value
+	}
+	for _, topic := range topics {
+		if err := CheckTopicName(topic); err != nil {
+			return err
+		}
+		// Asking first spares a user who may use the topic but not create it.
+		if describeTopics(ctx, client, []string{topic}) == nil {
+			continue
+		}
+		_, err := kadm.NewClient(client).CreateTopic(ctx, partitions, -1, settings, topic)
+		if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+			return fmt.Errorf("creating topic %q: %w", topic, err)
+		}
+	}
+	return RequireTopics(ctx, client, topics...)
+}
