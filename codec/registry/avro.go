@@ -1,0 +1,200 @@
+package registry
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"unique"
+
+	"github.com/twmb/avro"
+	"github.com/twmb/franz-go/pkg/sr"
+)
+
+// Avro returns a codec for T, whose fields are matched by `avro:"name"` tags as
+// package [avro] describes. What it reads is resolved from the writer's schema
+// to cfg.Schema, by Avro's rules for defaults, aliases and promotions.
+//
+// Without cfg.Schema, a struct's schema is inferred. Any other T, such as
+// map[string]any, reads each record as it was written, and cannot write.
+func Avro[T any](client *Client, cfg CodecConfig) (*Codec[T], error) {
+	if len(cfg.Aliases) > 0 {
+		return nil, errors.New("registry: CodecConfig.Aliases is set, but an Avro schema lists its own aliases")
+	}
+	sources, err := cfg.sources()
+	if err != nil {
+		return nil, err
+	}
+	var a avroFormat[T]
+	switch t := reflect.TypeFor[T](); {
+	case cfg.Schema != "":
+		if a.schema, err = parseAvro(sources); err != nil {
+			return nil, fmt.Errorf("registry: CodecConfig.Schema: %w", err)
+		}
+	case t.Kind() == reflect.Struct, t.Kind() == reflect.Pointer && t.Elem().Kind() == reflect.Struct:
+		if a.schema, err = avro.SchemaFor[T](); err != nil {
+			return nil, fmt.Errorf("registry: CodecConfig.Schema is empty, and none can be inferred: %w", err)
+		}
+		cfg.Schema = a.schema.String()
+	}
+	a.key = unique.Make(fmt.Sprintf("%q %q", sources, cfg.Schema))
+	a.names = avroNames(a.schema)
+	return newCodec(client, cfg, format[T]{a.names, Reference{Schema: cfg.Schema, References: cfg.References}, a.bind, a.decode})
+}
+
+type avroFormat[T any] struct {
+	names  []typeName
+	schema *avro.Schema // nil if records are read as written
+	// key is the same for codecs with the same schema, so making codecs over and
+	// over does not grow the writers' tables of resolutions.
+	key unique.Handle[string]
+}
+
+// resolution is a writer's schema resolved to a reader's.
+type resolution struct {
+	once   sync.Once
+	schema *avro.Schema
+	err    error
+}
+
+func (a *avroFormat[T]) resolve(from *writerType) (*avro.Schema, error) {
+	if a.schema == nil {
+		return from.avro, nil
+	}
+	cached, ok := from.resolved.Load(a.key)
+	if !ok {
+		cached, _ = from.resolved.LoadOrStore(a.key, new(resolution))
+	}
+	r := cached.(*resolution)
+	r.once.Do(func() {
+		if r.schema, r.err = avro.Resolve(from.avro, a.schema); r.err != nil && !slices.Contains(a.names, from.typeName) {
+			r.err = fmt.Errorf("%w: %w", otherType(from.typeName, a.names[0]), r.err)
+		}
+	})
+	return r.schema, r.err
+}
+
+func (a *avroFormat[T]) decode(from *writerType, data []byte, v *T) error {
+	if from.format != sr.TypeAvro {
+		return otherType(from.typeName, a.names[0])
+	}
+	schema, err := a.resolve(from)
+	if err != nil {
+		return err
+	}
+	if from.rawBytes {
+		data = append(binary.AppendVarint(nil, int64(len(data))), data...)
+	}
+	rest, err := schema.Decode(data, v)
+	if err == nil && len(rest) > 0 {
+		return fmt.Errorf("%d bytes follow the Avro value", len(rest))
+	}
+	return err
+}
+
+// scratch holds buffers to encode into, since an Avro value's size is not known ahead.
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
+const maxScratchBytes = 1 << 20
+
+func (a *avroFormat[T]) bind(w *writer) (binding[T], error) {
+	canonical := a.schema.Canonical()
+	fits := func(t *writerType) bool { return bytes.Equal(t.avro.Canonical(), canonical) }
+	to, branch := &w.writerType, []byte(nil)
+	if !fits(to) {
+		i := slices.IndexFunc(w.children, fits)
+		if i < 0 {
+			return binding[T]{}, errNoFit
+		}
+		to, branch = w.children[i], binary.AppendVarint(nil, int64(i))
+	}
+	return binding[T]{marshal: func(prefix []byte, v T) ([]byte, error) {
+		buf := scratch.Get().(*[]byte)
+		defer scratch.Put(buf)
+		data, err := to.avro.AppendEncode((*buf)[:0], &v)
+		if err != nil {
+			return nil, err
+		}
+		if cap(data) <= maxScratchBytes {
+			*buf = data
+		}
+		if to.rawBytes {
+			_, n := binary.Varint(data)
+			data = data[n:]
+		}
+		return concat(prefix, branch, data), nil
+	}}, nil
+}
+
+// concat joins parts into new bytes, which are not nil even if they are empty.
+func concat(parts ...[]byte) []byte {
+	if joined := slices.Concat(parts...); joined != nil {
+		return joined
+	}
+	return []byte{}
+}
+
+// javaNames accepts the names that registries do, which are more than Avro's specification allows.
+var javaNames = avro.WithLaxNames(avro.JavaNaming)
+
+func parseAvro(sources []source) (schema *avro.Schema, err error) {
+	var known avro.SchemaCache
+	for _, s := range sources {
+		if schema, err = known.Parse(s.text, javaNames); err != nil {
+			if s.name != "" {
+				err = fmt.Errorf("reference %q: %w", s.name, err)
+			}
+			return nil, err
+		}
+	}
+	return schema, nil
+}
+
+func parseAvroWriter(sources []source) (*writer, error) {
+	schema, err := parseAvro(sources)
+	if err != nil {
+		return nil, err
+	}
+	root := schema.Root()
+	w := &writer{writerType: writerType{typeName: avroNames(schema)[0], avro: schema, rawBytes: root.Type == "bytes"}}
+	for i := range root.Branches {
+		branch, err := root.Branches[i].Schema(javaNames)
+		if err != nil {
+			return nil, err
+		}
+		w.children = append(w.children, &writerType{typeName: avroNames(branch)[0], avro: branch})
+	}
+	return w, nil
+}
+
+// avroNames returns a schema's full name and aliases. A primitive is named
+// after its type; an array, a map and a union have no name.
+func avroNames(schema *avro.Schema) []typeName {
+	if schema == nil {
+		return []typeName{{format: sr.TypeAvro}}
+	}
+	root := schema.Root()
+	switch root.Type {
+	case "array", "map", "union":
+		return avroNames(nil)
+	case "record", "error", "enum", "fixed":
+	default:
+		return []typeName{{sr.TypeAvro, root.Type}}
+	}
+	var names []typeName
+	namespace := root.Namespace
+	if dot := strings.LastIndexByte(root.Name, '.'); dot >= 0 {
+		namespace = root.Name[:dot]
+	}
+	for _, name := range slices.Concat([]string{root.Name}, root.Aliases) {
+		if !strings.Contains(name, ".") {
+			name = namespace + "." + name
+		}
+		names = append(names, typeName{sr.TypeAvro, strings.TrimPrefix(name, ".")})
+	}
+	return names
+}
