@@ -20,6 +20,9 @@ var refused = map[string]string{
 	"DefaultProduceTopicAlways":          "records would go to another topic than they name",
 	"TransactionalID":                    "transactions have a constructor of their own",
 	"RecordPartitioner":                  "use the producer's Partitioner field",
+	"MaxBufferedBytes":                   ownsBuffer,
+	"MaxBufferedRecords":                 ownsBuffer,
+	"ProducerBatchMaxBytesFn":            "batches follow each topic's max.message.bytes",
 
 	"ConsumerGroup":        "use the Group field",
 	"ShareGroup":           "share groups keep no order",
@@ -43,6 +46,7 @@ var refused = map[string]string{
 }
 
 const (
+	ownsBuffer     = "use the producer's BufferBytes field"
 	ownsRebalances = "Sluice drains and resumes partitions itself"
 	ownsCommits    = "Sluice commits only finished records"
 )

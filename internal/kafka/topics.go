@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -15,11 +15,12 @@ import (
 	"github.com/sluice/sluice/internal/backoff"
 )
 
-var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-
 // CheckTopicName refuses a name that Kafka would refuse.
 func CheckTopicName(name string) error {
-	if !topicName.MatchString(name) || name == "." || name == ".." {
+	illegal := func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '.' && c != '_' && c != '-'
+	}
+	if name == "" || len(name) > 249 || strings.ContainsFunc(name, illegal) || name == "." || name == ".." {
 		return fmt.Errorf("%q is not a topic name: use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'", name)
 	}
 	return nil
@@ -48,6 +49,7 @@ func RequireTopics(ctx context.Context, client *kgo.Client, topics ...string) er
 // describeTopics bypasses the client's cache, which remembers that a topic was missing.
 func describeTopics(ctx context.Context, client *kgo.Client, topics []string) error {
 	req := kmsg.NewPtrMetadataRequest()
+	req.AllowAutoTopicCreation, _ = client.OptValue(kgo.AllowAutoTopicCreation).(bool)
 	for _, topic := range topics {
 		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}

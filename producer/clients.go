@@ -1,0 +1,158 @@
+package producer
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/kafka"
+	"github.com/sluice/sluice/internal/outgoing"
+)
+
+// clients are a producer's franz-go clients, made as they are needed.
+//
+// A client fixes a topic's batch size and identity when it first sees the
+// topic, and making it forget one restarts sequence numbers, after which a
+// broker can drop new records as duplicates. So a topic whose limit or identity
+// changes moves to another client. Topics with the same limit share one.
+type clients struct {
+	conn    sluice.Config
+	options []kgo.Opt
+	logger  kgo.Logger // what the options come to
+
+	mu      sync.Mutex
+	current map[kind]*client // nil once closed
+	open    map[*client]bool // current and retired ones
+}
+
+// kind is the size of a client's batches, or one of the constants.
+type kind int
+
+const (
+	single   kind = -1 // looks topics up, and sends records of any size one at a time
+	squeezed kind = -2 // the same, compressing harder
+)
+
+type client struct {
+	*kgo.Client
+	kind  kind
+	fence *fence // nil unless it batches
+	users int
+}
+
+// connect returns once a broker has answered.
+func connect(conn sluice.Config, options []kgo.Opt) (*clients, error) {
+	cs := &clients{conn: conn, options: options}
+	first := &client{kind: single}
+	conn, options = cs.settings(first)
+	var err error
+	if first.Client, err = kafka.Connect(context.Background(), conn, options...); err != nil {
+		return nil, fmt.Errorf("producer: %w", err)
+	}
+	cs.logger, _ = first.OptValue(kgo.WithLogger).(kgo.Logger)
+	cs.current, cs.open = map[kind]*client{single: first}, map[*client]bool{first: true}
+	return cs, nil
+}
+
+func (cs *clients) settings(c *client) (sluice.Config, []kgo.Opt) {
+	conn := cs.conn
+	if c.kind == squeezed { // first, so that a user's choice of compression stands
+		const better = 3
+		tight := kgo.ProducerBatchCompression(kgo.ZstdCompression().WithLevel(better), kgo.GzipCompression())
+		conn.Options = slices.Concat([]kgo.Opt{tight}, conn.Options)
+	}
+	own := []kgo.Opt{kgo.MaxBufferedRecords(math.MaxInt)} // the buffer has bounded them
+	if c.fence == nil {
+		own = append(own, outgoing.BatchOption(math.MaxInt), kgo.ProducerLinger(0))
+	} else {
+		own = append(own, outgoing.BatchOption(int(c.kind)), kgo.WithLogger(c.fence), kgo.WithHooks(c.fence))
+	}
+	return conn, slices.Concat(cs.options, own)
+}
+
+// acquire returns a client that stays open until it is released, or all are closed.
+func (cs *clients) acquire(k kind) (*client, error) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if cs.current == nil {
+		return nil, ErrClosed
+	}
+	c := cs.current[k]
+	if c == nil {
+		c = &client{kind: k}
+		if k > 0 {
+			c.fence = &fence{Logger: cs.logger}
+		}
+		conn, options := cs.settings(c)
+		var err error
+		if c.Client, err = kafka.NewClient(conn, options...); err != nil {
+			return nil, fmt.Errorf("producer: %w", err)
+		}
+		cs.current[k], cs.open[c] = c, true
+	}
+	c.users++
+	return c, nil
+}
+
+func (cs *clients) release(c *client) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	c.users--
+	if c.users == 0 && c.fence != nil && cs.current[c.kind] == c {
+		delete(cs.current, c.kind)
+	}
+	cs.closeIfUnused(c)
+}
+
+func (cs *clients) with(k kind, use func(*client) error) error {
+	c, err := cs.acquire(k)
+	if err != nil {
+		return err
+	}
+	defer cs.release(c)
+	return use(c)
+}
+
+// retire makes every later acquire return a new client.
+func (cs *clients) retire() {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	clear(cs.current)
+	for c := range cs.open {
+		cs.closeIfUnused(c)
+	}
+}
+
+func (cs *clients) closeIfUnused(c *client) {
+	if c.users == 0 && cs.current[c.kind] != c && cs.open[c] {
+		delete(cs.open, c)
+		c.Close()
+	}
+}
+
+// stopLingering has every client send what it holds.
+func (cs *clients) stopLingering() {
+	cs.mu.Lock()
+	open := slices.Collect(maps.Keys(cs.open))
+	cs.mu.Unlock()
+	for _, c := range open {
+		if c.BufferedProduceRecords() > 0 {
+			_ = c.Flush(fenced) // with a context that has ended, it only starts the sending
+		}
+	}
+}
+
+func (cs *clients) close() {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	for c := range cs.open {
+		c.Close()
+	}
+	cs.current, cs.open = nil, nil
+}
