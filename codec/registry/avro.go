@@ -32,7 +32,10 @@ func Avro[T any](client *Client, cfg CodecConfig) (*Codec[T], error) {
 	var a avroFormat[T]
 	switch t := reflect.TypeFor[T](); {
 	case cfg.Schema != "":
-		if a.schema, err = parseAvro(sources); err != nil {
+		if a.schema, err = parseAvro(sources); err == nil {
+			err = checkFields[T](a.schema)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("registry: CodecConfig.Schema: %w", err)
 		}
 	case t.Kind() == reflect.Struct, t.Kind() == reflect.Pointer && t.Elem().Kind() == reflect.Struct:
@@ -44,6 +47,16 @@ func Avro[T any](client *Client, cfg CodecConfig) (*Codec[T], error) {
 	a.key = unique.Make(fmt.Sprintf("%q %q", sources, cfg.Schema))
 	a.names = avroNames(a.schema)
 	return newCodec(client, cfg, format[T]{a.names, Reference{Schema: cfg.Schema, References: cfg.References}, a.bind, a.decode})
+}
+
+// checkFields finds a forgotten struct tag at the start, before it fails every
+// record. Zero bytes are an empty value of nearly any schema. Other errors may
+// be about that value alone, so they are left for real records to find.
+func checkFields[T any](schema *avro.Schema) error {
+	if _, err := schema.Decode(make([]byte, 4096), new(T)); err != nil && strings.Contains(err.Error(), "missing field") {
+		return fmt.Errorf("%w (each field needs a struct field with its `avro` tag)", err)
+	}
+	return nil
 }
 
 type avroFormat[T any] struct {
@@ -113,6 +126,9 @@ func (a *avroFormat[T]) bind(w *writer) (binding[T], error) {
 		to, branch = w.children[i], binary.AppendVarint(nil, int64(i))
 	}
 	return binding[T]{marshal: func(prefix []byte, v T) ([]byte, error) {
+		if to.rawBytes && isNilBytes(v) {
+			return nil, nil // a tombstone, as with codec.Bytes
+		}
 		buf := scratch.Get().(*[]byte)
 		defer scratch.Put(buf)
 		data, err := to.avro.AppendEncode((*buf)[:0], &v)
@@ -128,6 +144,11 @@ func (a *avroFormat[T]) bind(w *writer) (binding[T], error) {
 		}
 		return concat(prefix, branch, data), nil
 	}}, nil
+}
+
+func isNilBytes(v any) bool {
+	b, ok := v.([]byte)
+	return ok && b == nil
 }
 
 // concat joins parts into new bytes, which are not nil even if they are empty.

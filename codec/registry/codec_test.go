@@ -68,7 +68,7 @@ func TestForwardedSchemaHeaderIsDropped(t *testing.T) {
 	require.Equal(t, "__value_schema_id", forwarded[0].Key)
 }
 
-func TestEmptyValueIsNoTombstone(t *testing.T) {
+func TestEmptyStaysEmptyAndNilStaysNil(t *testing.T) {
 	t.Parallel()
 	client := newFake(t).client()
 	refunds := must(registry.Proto[*shoppb.Refund](client, registry.CodecConfig{GUIDHeader: true}))
@@ -80,6 +80,10 @@ func TestEmptyValueIsNoTombstone(t *testing.T) {
 	r = encode(t, blobs, []byte{})
 	require.Equal(t, []byte{}, r.Value)
 	require.Equal(t, []byte{}, decode(t, blobs, r))
+
+	r = encode(t, blobs, nil)
+	require.Nil(t, r.Value)
+	require.Empty(t, r.Headers)
 }
 
 func TestFormatsDoNotReadEachOther(t *testing.T) {
@@ -181,8 +185,10 @@ func TestCodecConfigErrorsNameTheField(t *testing.T) {
 		"CodecConfig.Mode":               failure(registry.Avro[string](client, registry.CodecConfig{Mode: 9})),
 		"CodecConfig.Aliases":            failure(registry.Avro[string](client, registry.CodecConfig{Aliases: []string{"a"}})),
 		"shop.Address":                   failure(registry.Avro[Customer](client, registry.CodecConfig{Schema: customerAvro})),
+		"missing field id":               failure(registry.Avro[struct{ ID int64 }](client, customerConfig)),
 		"none can be inferred":           failure(registry.Avro[struct{ C chan int }](client, registry.CodecConfig{})),
 		"CodecConfig.Schema: ":           failure(registry.JSON[int](client, registry.CodecConfig{Schema: `{"type": 7}`})),
+		"not JSON at byte 9":             failure(registry.JSON[int](client, registry.CodecConfig{Schema: `{"a": 1,}`})),
 		"brings its own":                 failure(registry.Proto[*shoppb.Order](client, stringConfig)),
 		"Proto needs a pointer":          failure(registry.Proto[proto.Message](client, registry.CodecConfig{})),
 		"a generated message":            failure(registry.Proto[*dynamicpb.Message](client, registry.CodecConfig{})),

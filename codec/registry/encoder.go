@@ -29,7 +29,7 @@ type format[T any] struct {
 // binding writes values under one of the registry's schemas.
 type binding[T any] struct {
 	path []int // to the protobuf message
-	// marshal returns new bytes: prefix, which has no spare capacity, and then v.
+	// marshal returns new bytes: prefix and then v. Nil is a tombstone.
 	marshal func(prefix []byte, v T) ([]byte, error)
 }
 
@@ -42,8 +42,7 @@ type destination struct {
 // target is all that is needed to write to a destination.
 type target[T any] struct {
 	binding[T]
-	prefix []byte // never nil, so that an empty value is no tombstone
-	header []byte // nil if the id is in the prefix
+	prefix, header []byte // one of them holds the id and the path
 }
 
 // encoder finds each destination's schema once, and frames values with it.
@@ -79,8 +78,10 @@ func (e *encoder[T]) encode(ctx context.Context, to destination, v T) (data, hea
 	if err != nil {
 		return nil, nil, err
 	}
-	data, err = t.marshal(t.prefix, v)
-	return data, t.header, sluice.Permanent(err)
+	if data, err = t.marshal(t.prefix, v); data == nil || err != nil {
+		return nil, nil, sluice.Permanent(err)
+	}
+	return data, t.header, nil
 }
 
 func (e *encoder[T]) findTarget(ctx context.Context, to destination) (t *target[T], err error) {
@@ -170,7 +171,7 @@ func (e *encoder[T]) target(ctx context.Context, s sr.SubjectSchema) (*target[T]
 	if err != nil {
 		return nil, err
 	}
-	t := &target[T]{prefix: []byte{}}
+	t := new(target[T])
 	if t.binding, err = e.bind(w); err != nil {
 		return nil, err
 	}
@@ -179,7 +180,7 @@ func (e *encoder[T]) target(ctx context.Context, s sr.SubjectSchema) (*target[T]
 	} else {
 		t.prefix, err = wire.AppendEncode(nil, s.ID, t.path)
 	}
-	t.prefix, t.header = slices.Clip(t.prefix), slices.Clip(t.header)
+	t.header = slices.Clip(t.header) // every record shares it
 	return t, err
 }
 

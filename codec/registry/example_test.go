@@ -75,8 +75,8 @@ func ExampleCodec_EncodeKey() {
 	id, err := keys.DecodeKey(ctx, key, headers)
 	check(err)
 
-	fmt.Println(key, headers[0].Key, id)
-	// Output: [84] __key_schema_id 42
+	fmt.Printf("%x %s %d\n", key, headers[0].Key, id)
+	// Output: 54 __key_schema_id 42
 }
 
 func ExampleOneOf() {

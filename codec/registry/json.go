@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/twmb/franz-go/pkg/sr"
@@ -47,7 +48,18 @@ func (j *jsonFormat[T]) decode(from *writerType, data []byte, v *T) error {
 	if from.format != sr.TypeJSON || titled && !slices.Contains(j.names, from.typeName) {
 		return otherType(from.typeName, j.names[0])
 	}
-	return j.plain.Decode(context.Background(), &sluice.Record{Value: data}, v)
+	r := records.Get().(*sluice.Record)
+	defer release(r)
+	r.Value = data
+	return j.plain.Decode(context.Background(), r, v)
+}
+
+// records carry bytes to and from the plain codec, and would otherwise be allocated each time.
+var records = sync.Pool{New: func() any { return new(sluice.Record) }}
+
+func release(r *sluice.Record) {
+	r.Value = nil
+	records.Put(r)
 }
 
 func (j *jsonFormat[T]) bind(w *writer) (_ binding[T], err error) {
@@ -58,8 +70,9 @@ func (j *jsonFormat[T]) bind(w *writer) (_ binding[T], err error) {
 		}
 	}
 	return binding[T]{marshal: func(prefix []byte, v T) ([]byte, error) {
-		var r sluice.Record
-		err := j.plain.Encode(context.Background(), &r, v)
+		r := records.Get().(*sluice.Record)
+		defer release(r)
+		err := j.plain.Encode(context.Background(), r, v)
 		if err == nil && schema != nil {
 			err = validateJSON(schema, r.Value)
 		}
@@ -120,5 +133,9 @@ func (l jsonLoader) Load(address string) (any, error) {
 	if best.name == "" {
 		return nil, errors.New("it is not among the schema's references")
 	}
-	return jsonschema.UnmarshalJSON(strings.NewReader(best.text))
+	document, err := jsonschema.UnmarshalJSON(strings.NewReader(best.text))
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		err = fmt.Errorf("not JSON at byte %d: %w", syntax.Offset, err)
+	}
+	return document, err
 }
