@@ -4,6 +4,7 @@ package testkit
 import (
 	"bytes"
 	"context"
+	"flag"
 	"log/slog"
 	"os"
 	"sync"
@@ -19,6 +20,14 @@ const Patience = 90 * time.Second
 
 // Main runs a package's tests, and fails if they leave a goroutine behind.
 func Main(m *testing.M) {
+	// These are defaults: the command line is parsed later, and wins.
+	for name, value := range map[string]string{
+		"test.parallel": "8", // tests mostly wait for servers
+		"rapid.seed":    "1",
+		"rapid.steps":   "100",
+	} {
+		_ = flag.Set(name, value) // fails in a package that has no property test
+	}
 	goleak.VerifyTestMain(m,
 		// rueidis leaves this one asleep for up to a second after a client is closed.
 		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*pipe).Close.func1"),

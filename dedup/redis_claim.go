@@ -1,0 +1,215 @@
+package dedup
+
+import (
+	"context"
+	"crypto/sha1"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/redis/rueidis"
+)
+
+// Claim implements [Store]. New ids take one round trip, however many there are.
+func (s *Redis) Claim(ctx context.Context, claims []Claim) error {
+	return s.call(ctx, "claiming ids", func(ctx context.Context, now instant) error {
+		spots, values := locate(s.prefix, claims), s.claimValues(claims, now)
+		cmds := make(rueidis.Commands, len(claims))
+		for i, at := range spots {
+			cmds[i] = s.client.B().Hsetnx().Key(at.key).Field(at.field).Value(string(values.at(i))).Build()
+		}
+		replies, err := s.write(ctx, now, spots, cmds)
+		if err != nil {
+			return err
+		}
+		var refused []int
+		var refusedSpots []spot
+		for i := range claims {
+			claims[i].State, claims[i].Until = Acquired, now.local.Add(s.cfg.Lease)
+			if set, _ := replies[i].AsBool(); !set {
+				refused, refusedSpots = append(refused, i), append(refusedSpots, spots[i])
+			}
+		}
+
+		found, err := s.inspect(ctx, now, refusedSpots)
+		if err != nil {
+			return err
+		}
+		var takers []int
+		var takeovers []swap
+		for j, i := range refused {
+			f := found[j]
+			claims[i].State = f.state
+			if own := f.value.isClaim() && f.value.token() == claims[i].Token; f.state == Absent || f.state == Busy && own {
+				takeover := swap{spot: spots[i], old: string(f.value), new: values.at(i), orAbsent: true}
+				if f.value.isClaim() && !own {
+					takeover.notBefore = f.value.leaseEnd().UnixMilli()
+				}
+				takers, takeovers = append(takers, i), append(takeovers, takeover)
+			}
+		}
+		won, err := s.swap(ctx, now, takeovers)
+		for j, won := range won {
+			claims[takers[j]].State = Busy
+			if won {
+				claims[takers[j]].State = Acquired
+			}
+		}
+		return err
+	})
+}
+
+// Renew implements [Store].
+func (s *Redis) Renew(ctx context.Context, claims []Claim) error {
+	return s.call(ctx, "renewing claims", func(ctx context.Context, now instant) error {
+		held, err := s.swap(ctx, now, s.renewals(claims, now))
+		if err != nil {
+			return err
+		}
+		if slices.Contains(held, false) {
+			return ErrLeaseLost
+		}
+		for i := range claims {
+			claims[i].Until = now.local.Add(s.cfg.Lease)
+		}
+		return nil
+	})
+}
+
+// Release implements [Store].
+func (s *Redis) Release(ctx context.Context, claims []Claim) error {
+	return s.call(ctx, "releasing claims", func(ctx context.Context, now instant) error {
+		swaps := s.renewals(claims, now)
+		for i := range swaps {
+			swaps[i].new = released
+		}
+		_, err := s.swap(ctx, now, swaps)
+		return err
+	})
+}
+
+// Lookup implements [Store].
+func (s *Redis) Lookup(ctx context.Context, key Key) (state State, err error) {
+	err = s.call(ctx, "looking up an id", func(ctx context.Context, now instant) error {
+		found, err := s.inspect(ctx, now, locate(s.prefix, []Claim{{Key: key}}))
+		if err == nil {
+			state = found[0].state
+		}
+		return err
+	})
+	return state, err
+}
+
+// Forget implements [Store].
+func (s *Redis) Forget(ctx context.Context, key Key) error {
+	return s.call(ctx, "forgetting an id", func(ctx context.Context, now instant) error {
+		return s.overwrite(ctx, now, locate(s.prefix, []Claim{{Key: key}}), released)
+	})
+}
+
+func (s *Redis) claimValues(claims []Claim, now instant) claimValues {
+	return newClaimValues(claims, now.latest.Add(s.cfg.Lease), s.cfg.TTL)
+}
+
+// renewals are the swaps that give a new lease to the claims whose tokens still hold.
+func (s *Redis) renewals(claims []Claim, now instant) []swap {
+	values, swaps := s.claimValues(claims, now), make([]swap, len(claims))
+	for i, at := range locate(s.prefix, claims) {
+		swaps[i] = swap{spot: at, old: values.at(i).tokenBytes(), new: values.at(i)}
+	}
+	return swaps
+}
+
+type finding struct {
+	value value
+	state State
+}
+
+// inspect reads the state at each spot. The time was taken before the reads, so
+// a claim that is found Absent had lapsed before its receipt was looked for.
+func (s *Redis) inspect(ctx context.Context, now instant, spots []spot) ([]finding, error) {
+	cmds := make(rueidis.Commands, len(spots))
+	for i, at := range spots {
+		cmds[i] = s.client.B().Hget().Key(at.key).Field(at.field).Build()
+	}
+	replies, err := s.pipeline(ctx, cmds)
+	if err != nil {
+		return nil, err
+	}
+	found := make([]finding, len(spots))
+	var open []*finding // claims that a receipt may yet show to be done
+	for i := range found {
+		text, _ := replies[i].ToString() // empty if the field is gone
+		f := &found[i]
+		switch f.value = value(text); {
+		case !f.value.live(now.earliest):
+			f.state = Absent
+		case !f.value.isClaim() || s.receipts.has(f.value.token()):
+			f.state = Done
+		default:
+			open = append(open, f)
+		}
+	}
+	receipts, err := s.readReceipts(ctx, open)
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range open {
+		switch token := f.value.token(); {
+		case receipts[token.Batch].has(token.Index):
+			f.state = Done
+		case now.earliest.Before(f.value.leaseEnd()):
+			f.state = Busy
+		}
+	}
+	return found, nil
+}
+
+// swap is a compare-and-set on one field.
+type swap struct {
+	spot
+	old       string // the whole value expected, or only its token
+	new       value
+	orAbsent  bool  // also write if the field is gone
+	notBefore int64 // on Redis's own clock, in milliseconds
+}
+
+const swapScript = `
+local field, old, new, orAbsent, notBefore = ARGV[1], ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5])
+local current = redis.call('HGET', KEYS[1], field)
+if current == new then
+	return 1 -- this swap has been sent before
+elseif not current then
+	if orAbsent ~= 'true' then return 0 end
+elseif current ~= old and not (#current == 19 and string.sub(current, 10) == old) then
+	return 0
+elseif notBefore > 0 then
+	local time = redis.call('TIME')
+	if tonumber(time[1]) * 1000 + tonumber(time[2]) / 1000 < notBefore then return 0 end
+end
+redis.call('HSET', KEYS[1], field, new)
+return 1`
+
+var swapSHA = fmt.Sprintf("%x", sha1.Sum([]byte(swapScript)))
+
+// swap reports which of the swaps took place.
+func (s *Redis) swap(ctx context.Context, now instant, swaps []swap) ([]bool, error) {
+	send := func(verb, script string) ([]rueidis.RedisResult, error) {
+		spots, cmds := make([]spot, len(swaps)), make(rueidis.Commands, len(swaps))
+		for i, w := range swaps {
+			spots[i] = w.spot
+			cmds[i] = s.client.B().Arbitrary(verb, script, "1").Keys(w.key).
+				Args(w.field, w.old, string(w.new), strconv.FormatBool(w.orAbsent), strconv.FormatInt(w.notBefore, 10)).Build()
+		}
+		return s.write(ctx, now, spots, cmds)
+	}
+	replies, err := send("EVALSHA", swapSHA)
+	if redisErr, ok := rueidis.IsRedisErr(err); ok && redisErr.IsNoScript() {
+		replies, err = send("EVAL", swapScript)
+	}
+	swapped := make([]bool, len(replies))
+	for i := range replies {
+		swapped[i], _ = replies[i].AsBool()
+	}
+	return swapped, err
+}

@@ -1,0 +1,128 @@
+package dedup
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/rueidis"
+)
+
+// Complete implements [Store]. A batch takes one write, its receipt, where that
+// is safe and saves memory; otherwise each id is marked in its own field.
+func (s *Redis) Complete(ctx context.Context, claims []Claim) error {
+	return s.call(ctx, "marking ids done", func(ctx context.Context, now instant) error {
+		if deadline, ok := s.receiptDeadline(claims); ok && now.local.Before(deadline) {
+			// A late receipt may have been missed by someone taking over, so it does not count.
+			if err := s.writeReceipt(ctx, claims); err != nil || time.Now().Before(deadline) {
+				return err
+			}
+		}
+		// A cluster has no order between its nodes, so there the marks go one by one.
+		atOnce := max(len(claims), 1)
+		if s.cluster {
+			atOnce = 1
+		}
+		for spots := range slices.Chunk(locate(s.prefix, claims), atOnce) {
+			if err := s.overwrite(ctx, now, spots, doneValue(now.latest.Add(s.cfg.TTL))); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// overwrite sets all the spots to v, or none.
+func (s *Redis) overwrite(ctx context.Context, now instant, spots []spot, v value) error {
+	cmds := make(rueidis.Commands, len(spots), len(spots)+2)
+	for i, at := range spots {
+		cmds[i] = s.client.B().Hset().Key(at.key).FieldValue().FieldValue(at.field, string(v)).Build()
+	}
+	if len(cmds) > 1 {
+		cmds = append(slices.Insert(cmds, 0, s.client.B().Multi().Build()), s.client.B().Exec().Build())
+	}
+	_, err := s.write(ctx, now, spots, cmds)
+	return err
+}
+
+// receiptDeadline reports whether one receipt suits the claims, and by when it
+// must be stored: while half of every lease is left, which allows for cluster
+// nodes whose clocks disagree.
+func (s *Redis) receiptDeadline(claims []Claim) (deadline time.Time, ok bool) {
+	fewest := 32 // below this, the receipt's key adds too much to each id
+	if s.cluster {
+		fewest = 8 // but there every mark costs a round trip
+	}
+	if len(claims) < fewest {
+		return deadline, false
+	}
+	deadline = claims[0].Until
+	for i := range claims {
+		if claims[i].Token.Batch != claims[0].Token.Batch {
+			return deadline, false
+		}
+		if claims[i].Until.Before(deadline) {
+			deadline = claims[i].Until
+		}
+	}
+	return deadline.Add(-s.cfg.Lease / 2), true
+}
+
+var appendReceipt = rueidis.NewLuaScript(`
+redis.call('APPEND', KEYS[1], ARGV[1])
+return redis.call('PEXPIRE', KEYS[1], ARGV[2])`)
+
+func (s *Redis) writeReceipt(ctx context.Context, claims []Claim) error {
+	batch, r := claims[0].Token.Batch, newReceipt(claims)
+	args := []string{string(r), strconv.FormatInt(s.cfg.TTL.Milliseconds(), 10)}
+	if err := appendReceipt.Exec(ctx, s.client, []string{receiptKey(s.prefix, batch)}, args).Error(); err != nil {
+		return err
+	}
+	s.receipts.put(batch, r)
+	return nil
+}
+
+// readReceipts fetches the receipt of each batch that made one of the claims.
+func (s *Redis) readReceipts(ctx context.Context, claims []*finding) (map[uint64]receipt, error) {
+	receipts := map[uint64]receipt{}
+	var batches []uint64
+	var cmds rueidis.Commands
+	for _, f := range claims {
+		batch := f.value.token().Batch
+		if _, asked := receipts[batch]; !asked {
+			receipts[batch], batches = "", append(batches, batch)
+			cmds = append(cmds, s.client.B().Get().Key(receiptKey(s.prefix, batch)).Build())
+		}
+	}
+	replies, err := s.pipeline(ctx, cmds)
+	for i := range replies {
+		if text, err := replies[i].ToString(); err == nil {
+			receipts[batches[i]] = receipt(text)
+			s.receipts.put(batches[i], receipt(text))
+		}
+	}
+	return receipts, err
+}
+
+// receiptCache spares most duplicates a round trip. A bit of a receipt is never
+// cleared, so a hit is as good as a read; a miss proves nothing.
+type receiptCache [8192]atomic.Pointer[cachedReceipt]
+
+type cachedReceipt struct {
+	batch uint64
+	receipt
+}
+
+func (c *receiptCache) put(batch uint64, r receipt) {
+	const largest = 1024
+	if len(r) <= largest {
+		c[batch%uint64(len(c))].Store(&cachedReceipt{batch, r})
+	}
+}
+
+func (c *receiptCache) has(t Token) bool {
+	r := c[t.Batch%uint64(len(c))].Load()
+	return r != nil && r.batch == t.Batch && r.has(t.Index)
+}
