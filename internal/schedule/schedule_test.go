@@ -1,0 +1,167 @@
+package schedule
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice/internal/testkit"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+// naiveLane is a lane of the model, which keeps one list and searches it.
+type naiveLane struct {
+	queue, key int // a negative key is a record alone
+	seqs       []int64
+	wake       time.Time
+	taken      *Lane[int]
+}
+
+type model struct {
+	s        Scheduler[int]
+	queues   [3]*Queue[int]
+	horizons [3]int64
+	passed   [3]int // takes from other queues since each became ready
+	lanes    []*naiveLane
+	orphans  []*Lane[int] // taken from a queue that was then dropped
+	seq      int64
+	now      time.Time
+}
+
+func (m *model) pick(t *rapid.T) int { return rapid.IntRange(0, len(m.queues)-1).Draw(t, "queue") }
+
+// next is the lane that a queue must give: its oldest ready one.
+func (m *model) next(queue int) (oldest *naiveLane) {
+	for _, l := range m.lanes {
+		ready := l.queue == queue && l.taken == nil && l.wake.IsZero() && l.seqs[0] < m.horizons[queue]
+		if ready && (oldest == nil || l.seqs[0] < oldest.seqs[0]) {
+			oldest = l
+		}
+	}
+	return oldest
+}
+
+func (m *model) add(t *rapid.T) {
+	queue, key := m.pick(t), rapid.IntRange(-1, 4).Draw(t, "key")
+	i := slices.IndexFunc(m.lanes, func(l *naiveLane) bool { return l.queue == queue && l.key == key && key >= 0 })
+	if i < 0 {
+		i, m.lanes = len(m.lanes), append(m.lanes, &naiveLane{queue: queue, key: key})
+	}
+	var items []Item[int]
+	for range rapid.IntRange(1, max(1, key)).Draw(t, "records") {
+		m.seq++
+		items, m.lanes[i].seqs = append(items, Item[int]{m.seq, queue}), append(m.lanes[i].seqs, m.seq)
+	}
+	if key < 0 {
+		m.s.AddAlone(m.queues[queue], items[0])
+	} else {
+		m.s.Add(m.queues[queue], uint64(key), items...)
+	}
+}
+
+func (m *model) take(t *rapid.T) {
+	lane := m.s.Take()
+	if lane == nil {
+		require.False(t, slices.ContainsFunc(m.lanes, func(l *naiveLane) bool { return m.next(l.queue) != nil }))
+		return
+	}
+	from := lane.Items()[0].Chunk
+	for queue := range m.queues {
+		if m.passed[queue]++; queue == from || m.next(queue) == nil {
+			m.passed[queue] = 0
+		}
+		require.Less(t, m.passed[queue], len(m.queues), "queue %d missed its turn", queue)
+	}
+	want := m.next(from)
+	require.NotNil(t, want)
+	require.Equal(t, want.seqs[0], lane.Items()[0].Seq)
+	want.taken = lane
+}
+
+func (m *model) giveBack(t *rapid.T) {
+	for _, lane := range m.orphans {
+		m.s.Return(lane, 0, time.Time{})
+	}
+	m.orphans = nil
+	taken := slices.DeleteFunc(slices.Clone(m.lanes), func(l *naiveLane) bool { return l.taken == nil })
+	if len(taken) == 0 {
+		t.Skip()
+	}
+	l := taken[rapid.IntRange(0, len(taken)-1).Draw(t, "lane")]
+	n := rapid.IntRange(0, len(l.seqs)).Draw(t, "finished")
+	if sleep := rapid.IntRange(-3, 3).Draw(t, "sleep"); sleep > 0 {
+		l.wake = m.now.Add(time.Duration(sleep))
+	}
+	m.s.Return(l.taken, n, l.wake)
+	l.taken, l.seqs = nil, l.seqs[n:]
+	m.lanes = slices.DeleteFunc(m.lanes, func(l *naiveLane) bool { return len(l.seqs) == 0 })
+}
+
+func (m *model) advance(t *rapid.T) {
+	m.now = m.now.Add(1)
+	var next time.Time
+	for _, l := range m.lanes {
+		if !l.wake.After(m.now) {
+			l.wake = time.Time{}
+		} else if next.IsZero() || l.wake.Before(next) {
+			next = l.wake
+		}
+	}
+	require.Equal(t, next, m.s.Advance(m.now))
+}
+
+func (m *model) wakeEven(t *rapid.T) {
+	queue := m.pick(t)
+	m.s.WakeIf(m.queues[queue], func(head Item[int]) bool { return head.Seq%2 == 0 })
+	for _, l := range m.lanes {
+		if l.queue == queue && l.seqs[0]%2 == 0 {
+			l.wake = time.Time{}
+		}
+	}
+}
+
+func (m *model) setHorizon(t *rapid.T) {
+	queue := m.pick(t)
+	m.horizons[queue], m.passed[queue] = rapid.SampledFrom([]int64{0, m.seq / 2, Open, Open}).Draw(t, "horizon"), 0
+	m.s.SetHorizon(m.queues[queue], m.horizons[queue])
+}
+
+func (m *model) reassign(t *rapid.T) {
+	queue := m.pick(t)
+	m.s.Drop(m.queues[queue])
+	m.queues[queue], m.horizons[queue], m.passed[queue] = m.s.NewQueue(), Open, 0
+	m.lanes = slices.DeleteFunc(m.lanes, func(l *naiveLane) bool {
+		if l.queue == queue && l.taken != nil {
+			m.orphans = append(m.orphans, l.taken)
+		}
+		return l.queue == queue
+	})
+}
+
+func (m *model) check(t *rapid.T) {
+	for queue, q := range m.queues {
+		require.Equal(t, m.next(queue) != nil, q.Ready())
+	}
+	for _, l := range m.lanes {
+		if l.taken != nil {
+			require.True(t, slices.EqualFunc(l.seqs, l.taken.Items(), func(seq int64, item Item[int]) bool { return seq == item.Seq }))
+		}
+	}
+}
+
+func TestTheSchedulerAgreesWithANaiveModel(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := &model{now: time.Unix(1, 0)}
+		for i := range m.queues {
+			m.queues[i], m.horizons[i] = m.s.NewQueue(), Open
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"add": m.add, "add more": m.add, "take": m.take, "take more": m.take, "return": m.giveBack, "advance": m.advance,
+			"wake": m.wakeEven, "horizon": m.setHorizon, "reassign": m.reassign, "": m.check,
+		})
+	})
+}

@@ -1,0 +1,195 @@
+package track
+
+import (
+	"encoding/binary"
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice/internal/testkit"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+var topicID = [16]byte{1, 2, 3}
+
+type handle struct {
+	block *Block[int]
+	index int
+}
+
+// model plays one partition through fetches, finishes, restarts and truncations,
+// and keeps the truth as plain maps.
+type model struct {
+	tracker *Tracker[int]
+	log     []Point        // each record's offset and epoch
+	epoch   int32          // of the log's leader
+	done    map[int64]bool // records that were really finished
+	known   map[int64]bool // those of them that the tracker has no excuse to forget
+	open    map[int64]handle
+	next    int64
+}
+
+func (m *model) append(t *rapid.T) {
+	offset := m.next
+	if len(m.log) > 0 {
+		offset = max(offset, m.log[len(m.log)-1].Offset+1)
+	}
+	for range rapid.IntRange(1, 8).Draw(t, "records") {
+		offset += rapid.SampledFrom([]int64{0, 0, 0, 3}).Draw(t, "gap")
+		m.log = append(m.log, Point{offset, m.epoch})
+		offset++
+	}
+}
+
+func (m *model) fetch(t *rapid.T) {
+	rest := slices.DeleteFunc(slices.Clone(m.log), func(r Point) bool { return r.Offset < m.next })
+	if len(rest) == 0 {
+		t.Skip()
+	}
+	rest = slices.DeleteFunc(rest, func(r Point) bool { return r.Epoch != rest[0].Epoch })
+	rest = rest[:rapid.IntRange(1, len(rest)).Draw(t, "fetched")]
+	skip := m.tracker.Expect(rest[0].Epoch)
+	var offsets []int64
+	for _, r := range rest {
+		if skip.Contains(r.Offset) {
+			require.True(t, m.done[r.Offset], "offset %d is skipped but was never finished", r.Offset)
+		} else {
+			require.False(t, m.known[r.Offset], "offset %d is repeated", r.Offset)
+			offsets = append(offsets, r.Offset)
+		}
+	}
+	m.next = rest[len(rest)-1].Offset + 1
+	block := m.tracker.Add(Range{rest[0].Offset, m.next}, rest[0].Epoch, offsets, 0)
+	for i, offset := range offsets {
+		m.open[offset] = handle{block, i}
+	}
+}
+
+func (m *model) finish(t *rapid.T) {
+	if len(m.open) == 0 {
+		t.Skip()
+	}
+	offset := rapid.SampledFrom(slices.Sorted(maps.Keys(m.open))).Draw(t, "offset")
+	m.tracker.Finish(m.open[offset].block, m.open[offset].index)
+	m.done[offset], m.known[offset] = true, true
+	delete(m.open, offset)
+}
+
+func (m *model) restart(t *rapid.T) {
+	limit := rapid.SampledFrom([]int{0, 24, MaxMetadata, MaxMetadata}).Draw(t, "limit")
+	commit := m.tracker.Commit()
+	metadata, whole := m.tracker.Metadata(topicID, limit)
+	require.LessOrEqual(t, len(metadata), limit)
+	if !whole {
+		clear(m.known)
+	}
+	m.tracker, m.next = New[int](commit), max(commit.Offset, 0)
+	m.tracker.Restore(topicID, metadata)
+	clear(m.open)
+}
+
+// truncate cuts the log, either under records that were fetched or beyond them.
+func (m *model) truncate(t *rapid.T) {
+	keep := rapid.IntRange(0, len(m.log)).Draw(t, "kept")
+	to := Point{0, -1}
+	if m.log = m.log[:keep]; keep > 0 {
+		to = Point{m.log[keep-1].Offset + 1, m.log[keep-1].Epoch}
+	}
+	m.epoch++
+	gone := func(offset int64, _ bool) bool { return offset >= to.Offset }
+	maps.DeleteFunc(m.done, gone)
+	maps.DeleteFunc(m.known, gone)
+	if to.Offset >= m.next {
+		return
+	}
+	m.tracker.Truncate(to)
+	m.next = to.Offset
+	for offset, h := range m.open {
+		if offset >= to.Offset {
+			m.tracker.Finish(h.block, h.index) // a handler that returns late
+			delete(m.open, offset)
+		}
+	}
+}
+
+func (m *model) check(t *rapid.T) {
+	commit, firstOpen := m.tracker.Commit(), m.next
+	for offset := range m.open {
+		firstOpen = min(firstOpen, offset)
+	}
+	require.LessOrEqual(t, commit.Offset, firstOpen)
+	epoch := int32(-1)
+	for _, r := range m.log {
+		if r.Offset < firstOpen {
+			require.Less(t, r.Offset, commit.Offset, "the commit lags")
+			require.True(t, m.done[r.Offset], "offset %d is committed but not finished", r.Offset)
+			epoch = r.Epoch
+		}
+	}
+	require.Equal(t, epoch, commit.Epoch)
+}
+
+func TestTheTrackerAgreesWithANaiveModel(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := &model{tracker: New[int](Unknown), done: map[int64]bool{}, known: map[int64]bool{}, open: map[int64]handle{}}
+		t.Repeat(map[string]func(*rapid.T){
+			"append": m.append, "fetch": m.fetch, "finish": m.finish, "finish more": m.finish, "restart": m.restart,
+			"truncate": m.truncate, "elect": func(*rapid.T) { m.epoch++ }, "": m.check,
+		})
+	})
+}
+
+// stuck has offsets 100 to 109 of epoch 7, with 100 and 105 unfinished.
+func stuck() *Tracker[int] {
+	tracker := New[int](Point{100, 7})
+	block := tracker.Add(Range{100, 110}, 7, []int64{100, 101, 102, 103, 104, 105, 106, 107, 108, 109}, 0)
+	for _, i := range []int{1, 2, 3, 4, 6, 7, 8, 9} {
+		tracker.Finish(block, i)
+	}
+	return tracker
+}
+
+const golden = "sluice.v1.CAEEAQTaeveX"
+
+func restored(id [16]byte, offset int64, metadata string, epoch int32) Ranges {
+	tracker := New[int](Point{offset, 7})
+	tracker.Restore(id, metadata)
+	return tracker.Expect(epoch)
+}
+
+func TestVersion1IsWrittenAndRead(t *testing.T) {
+	metadata, whole := stuck().Metadata(topicID, MaxMetadata)
+	assert.True(t, whole)
+	assert.Equal(t, golden, metadata)
+	assert.Equal(t, Ranges{{101, 105}, {106, 110}}, restored(topicID, 100, golden, 7))
+}
+
+func TestMetadataThatDoesNotBelongIsIgnored(t *testing.T) {
+	assert.Empty(t, restored([16]byte{9}, 100, golden, 7), "a recreated topic")
+	assert.Empty(t, restored(topicID, 99, golden, 7), "a moved offset")
+	assert.Empty(t, restored(topicID, 100, golden, 8), "a refilled log")
+	assert.Empty(t, restored(topicID, 100, "kgo-2f1c", 7), "another client")
+	for i := range golden {
+		assert.Empty(t, restored(topicID, 100, golden[:i], 7), "cut short")
+		assert.Empty(t, restored(topicID, 100, golden[:i]+"_"+golden[i+1:], 7), "damaged")
+	}
+}
+
+func FuzzRestore(f *testing.F) {
+	f.Add([]byte{8, 1, 4, 1, 4}, int64(100))
+	f.Fuzz(func(t *testing.T, body []byte, offset int64) {
+		restored(topicID, offset, metadataPrefix+string(body), -1)
+		// With the right checksum, so as to reach the parser.
+		signed := binary.BigEndian.AppendUint32(slices.Clone(body), checksum(topicID, offset, body))
+		last := offset
+		for _, r := range restored(topicID, offset, metadataPrefix+encoding.EncodeToString(signed), -1) {
+			require.True(t, 0 <= last && last <= r.From && r.From < r.To, "%v after %d", r, last)
+			last = r.To
+		}
+	})
+}
