@@ -21,6 +21,7 @@ const (
 	Cause    = prefix + "cause"
 	Due      = prefix + "due"
 	Replayed = prefix + "replayed"
+	Letter   = prefix + "letter"
 
 	prefix = "sluice.v1."
 )
@@ -39,6 +40,7 @@ type Trail struct {
 	Cause    string
 	Due      time.Time // when a retry may start
 	Replayed bool
+	Letter   sluice.Position // on a replay topic, the dead letter that this is a copy of
 }
 
 // ReadTrail parses the trail in h, and reports whether it names an origin.
@@ -53,6 +55,7 @@ func ReadTrail(h sluice.Headers) (Trail, bool) {
 	if attempts, err := strconv.ParseUint(text(Attempts), 10, 30); err == nil {
 		t.Attempts = int(attempts)
 	}
+	t.Letter, _ = sluice.ParsePosition(text(Letter))
 	t.FailedAt, _ = time.Parse(time.RFC3339, text(FailedAt))
 	t.Due, _ = time.Parse(time.RFC3339, text(Due))
 	return t, err == nil
@@ -74,6 +77,7 @@ func (t Trail) Write(h sluice.Headers) sluice.Headers {
 	// Rounded up, so that a retry is never early.
 	add(!t.Due.IsZero(), Due, t.Due.Add(time.Millisecond-1).UTC().Format(timeLayout))
 	add(t.Replayed, Replayed, "true")
+	add(t.Letter.Topic != "", Letter, t.Letter.String())
 	return h
 }
 
@@ -82,7 +86,7 @@ func Strip(h sluice.Headers) sluice.Headers {
 	kept := make(sluice.Headers, 0, len(h))
 	for _, header := range h {
 		switch header.Key {
-		case Origin, Group, Attempts, FailedAt, Cause, Due, Replayed:
+		case Origin, Group, Attempts, FailedAt, Cause, Due, Replayed, Letter:
 		default:
 			kept = append(kept, header)
 		}

@@ -1,0 +1,250 @@
+package consumer
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/schedule"
+)
+
+// A run is sized to take about runTime, so that its fixed costs are shared by many
+// records while its results are still recorded promptly. It takes on further lanes
+// only while it is much shorter, since another worker could be running them.
+const (
+	runTime    = 4 * time.Millisecond
+	spreadTime = 250 * time.Microsecond
+	runRecords = 1024
+	runBytes   = 1 << 20
+
+	// reach is how far a lane may run ahead of its partition's older lanes, which
+	// keeps the finished offsets compact enough for a commit's metadata.
+	reach = 2048
+)
+
+// pace learns how many records to put in a run.
+type pace struct {
+	cost   time.Duration // to decode and handle one record, on average
+	window int           // if not zero, a limit set after a run was cut short and its rest wasted
+}
+
+func (p *pace) records(within time.Duration) int {
+	n := min(max(int(within/max(p.cost, 1)), 1), runRecords)
+	if p.window > 0 {
+		return min(n, p.window)
+	}
+	return n
+}
+
+// observe takes in a run of some size, of which some records were reached.
+func (p *pace) observe(size, reached int, took time.Duration) {
+	const smallestWindow = 16
+	if reached > 0 {
+		p.cost += (took/time.Duration(reached) - p.cost) / 4
+	}
+	if reached < size {
+		p.window = max(reached, smallestWindow)
+	} else if p.window *= 2; p.window >= runRecords {
+		p.window = 0
+	}
+}
+
+// shortBatch is what the last try at a batch lacked, which spares trying again
+// for every record that arrives.
+type shortBatch struct {
+	records, bytes int
+	until          time.Time
+}
+
+func (s *shortBatch) add(records, bytes int) {
+	if s.records, s.bytes = s.records-records, s.bytes-bytes; s.records <= 0 || s.bytes <= 0 {
+		*s = shortBatch{}
+	}
+}
+
+// quota is how much a run may hold.
+type quota struct {
+	records, bytes int
+	spread         int  // it takes no further lane once it has this many records
+	met            bool // a record was left out for lack of room
+}
+
+// mayStart reports whether a run may start now, and its quota. If the wait for
+// one has a known end, it sets the alarm. Locked.
+func (e *engine) mayStart(now time.Time) (q quota, ok bool) {
+	if e.paused || e.storeRetries > 0 || len(e.routing) >= maxRouting {
+		return q, false
+	}
+	if now.After(e.memberUntil) {
+		// After a long pause or a lost connection, the partitions may be someone
+		// else's. An accepted commit shows that they are not.
+		e.commitSoon.send()
+		return q, false
+	}
+	waits := [...]time.Time{e.rateAt, e.short.until, {}}
+	if e.outage.Cause() != nil {
+		waits[2] = e.outage.ProbeAt()
+	}
+	for _, until := range waits {
+		if now.Before(until) {
+			e.setAlarm(until)
+			return q, false
+		}
+	}
+
+	q = quota{records: e.pace.records(runTime), spread: e.pace.records(spreadTime), bytes: runBytes}
+	if e.batch != nil {
+		q = quota{records: e.batch.size, spread: e.batch.size, bytes: e.batch.bytes}
+	}
+	if e.rate > 0 {
+		burst := rateSlack
+		if e.batch != nil {
+			burst = time.Second
+		}
+		q.records = int(min(float64(q.records), max(e.rate*burst.Seconds(), 1)))
+	}
+	if e.outage.Cause() != nil {
+		q.records = 1
+	}
+	return q, true
+}
+
+// rateSlack is how much unused rate is kept, to make up for a late alarm.
+const rateSlack = 10 * time.Millisecond
+
+// take fills an empty run from the ready lanes, and reports whether it did. Locked.
+func (e *engine) take(r *run, now time.Time) bool {
+	if !e.lanes.Ready() {
+		return false
+	}
+	q, ok := e.mayStart(now)
+	if !ok {
+		return false
+	}
+	for !q.met && len(r.slots) < min(q.spread, q.records) {
+		lane := e.lanes.Take()
+		if lane == nil {
+			break
+		}
+		if !e.divert(lane, now) {
+			e.extend(r, lane, &q, now)
+		}
+	}
+	if len(r.slots) == 0 || e.batch != nil && e.holdBatch(r, q, now) {
+		return false
+	}
+
+	for i := range r.segments {
+		s := &r.segments[i]
+		s.partition.taken++
+		s.partition.reached = max(s.partition.reached, r.slots[s.end-1].seq()+1)
+	}
+	if r.probe = e.outage.Cause() != nil; r.probe {
+		e.outage.Probe(now)
+	}
+	if e.rate > 0 {
+		if earliest := now.Add(-rateSlack); e.rateAt.Before(earliest) {
+			e.rateAt = earliest
+		}
+		e.rateAt = e.rateAt.Add(time.Duration(float64(len(r.slots)) / e.rate * float64(time.Second)))
+	}
+	if e.batch == nil && len(r.slots) > 1 {
+		e.watchSoon(now)
+	}
+	return true
+}
+
+// divert deals with a lane whose head is skipped or not yet due. Locked.
+func (e *engine) divert(lane *schedule.Lane[*chunk], now time.Time) bool {
+	head := recordOf(lane.Items()[0])
+	switch p := head.chunk.partition; {
+	case len(p.skips) > 0 && p.skips[head.offset()]:
+		e.skip(head, lane)
+	case head.early(now):
+		e.troubleOf(head).wait = WaitDue
+		e.giveBack(lane, 0, head.trail().Due)
+	default:
+		return false
+	}
+	return true
+}
+
+func (r record) early(now time.Time) bool {
+	return r.chunk.trails != nil && now.Before(r.chunk.trails[r.index].Due)
+}
+
+// extend adds to a run as many of a lane's first records as may go together. Locked.
+func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.Time) {
+	items, start := lane.Items(), len(r.slots)
+	p := items[0].Chunk.partition
+	horizon := p.queue.Horizon()
+	if older := p.queue.Oldest(); e.batch == nil && older != schedule.Open {
+		horizon = min(horizon, older+reach)
+	}
+	unusual := p.returned || len(p.troubles) > 0 || len(p.skips) > 0
+	for _, item := range items {
+		s := slot{record: recordOf(item)}
+		limit, alone := q.records, false
+		if item.Seq >= horizon || unusual && (p.skips[s.offset()] || s.early(now)) {
+			break
+		}
+		if unusual {
+			if t := p.troubles[item.Seq]; t != nil {
+				s.attempts, alone = int32(t.attempts), t.wait == WaitClaim
+				if t.split > 0 {
+					limit = min(limit, t.split)
+				}
+				if t.broken {
+					s.err = t.err
+				}
+			}
+		}
+		if q.met = len(r.slots) >= limit || len(r.slots) > 0 && s.size() > q.bytes; q.met {
+			break
+		}
+		r.slots = append(r.slots, s)
+		q.records, q.bytes = limit, q.bytes-s.size()
+		if alone {
+			break // claims behind one that is busy could be what its holder waits for
+		}
+	}
+	if len(r.slots) == start {
+		e.giveBack(lane, 0, time.Time{})
+		return
+	}
+	r.segments = append(r.segments, segment{lane: lane, partition: p, start: start, end: len(r.slots)})
+}
+
+// holdBatch puts a batch back if it is not full and may still wait. Locked.
+func (e *engine) holdBatch(r *run, q quota, now time.Time) bool {
+	if e.batch.wait == 0 || q.met || len(r.slots) >= q.records {
+		return false
+	}
+	until := now.Add(e.batch.wait)
+	for _, s := range r.segments {
+		if due := r.slots[s.start].chunk.fetched.Add(e.batch.wait); due.Before(until) {
+			until = due
+		}
+		if s.partition.draining || e.budget.full[s.partition] {
+			return false
+		}
+	}
+	if !now.Before(until) {
+		return false
+	}
+	for _, s := range r.segments {
+		e.giveBack(s.lane, 0, time.Time{})
+	}
+	e.short = shortBatch{q.records - len(r.slots), q.bytes, until}
+	e.setAlarm(until)
+	r.clear()
+	return true
+}
+
+// giveBack returns a lane without its first n records, to sleep until wake if
+// that is not zero. Locked.
+func (e *engine) giveBack(lane *schedule.Lane[*chunk], n int, wake time.Time) {
+	e.lanes.Return(lane, n, wake)
+	e.short = shortBatch{}
+	if !wake.IsZero() {
+		e.setAlarm(wake)
+	}
+}

@@ -1,0 +1,178 @@
+package consumer
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/backoff"
+	"github.com/sluice/sluice/internal/schedule"
+	"github.com/sluice/sluice/internal/track"
+)
+
+// engine is a Consumer's state. A record passes through these files:
+//
+//	fetch.go     the poller copies records into chunks and adds them to lanes
+//	dispatch.go  a worker takes a run of records from the ready lanes
+//	typed.go     it decodes them, claims their ids (claims.go) and calls the handler
+//	settle.go    it marks ids done, finishes or retries records, and returns the lanes
+//	route.go     the router goroutine writes the records that were given up on
+//	commit.go    the committer writes each partition's finished prefix to Kafka
+//
+// One mutex guards all shared state. It is taken once per run and per chunk, and
+// is never held across I/O or a call of the user's code. The methods that need it
+// say "Locked" in their comments.
+type engine struct {
+	settings
+	typed  stage
+	logger *slog.Logger
+	born   time.Time
+
+	// Set once by run, before any goroutine that reads them starts.
+	client  *kgo.Client
+	life    context.Context         // ends when Run returns
+	fail    context.CancelCauseFunc // makes Run stop and return an error
+	starts  startOffsets
+	session time.Duration // the group's session timeout
+	owned   sync.WaitGroup
+
+	poll       pollGate
+	commitTurn chan struct{} // holds a token while a commit is being made
+	commitSoon signal
+	routeSoon  signal
+
+	mu         sync.Mutex
+	phase      phase
+	partitions map[topicPartition]*partition
+	lanes      schedule.Scheduler[*chunk]
+	budget     budget
+	pool       pool
+	pace       pace
+	routing    []*routing
+	skips      map[sluice.Position]bool
+	counts     Counts
+	logs       []slog.Record // written by unlock
+
+	// Reasons for which no record starts.
+	paused       bool
+	outage       backoff.Outage
+	storeRetries int       // calls of the dedup store that are being retried
+	memberUntil  time.Time // before this, the group surely has not given our partitions away
+	rateAt       time.Time
+	short        shortBatch
+
+	streak  int       // records routed for lack of attempts since the last success
+	routeAt time.Time // when the next may be, once the streak is long
+
+	alarm   *time.Timer
+	alarmAt time.Time // zero while the alarm is not set
+	watchAt time.Time // when the long runs are next looked at
+
+	abortCommit   context.CancelFunc
+	metadataLimit int
+	faults        faults
+}
+
+type phase int
+
+const (
+	starting phase = iota
+	running
+	stopping
+	stopped
+)
+
+type topicPartition struct {
+	topic  string
+	number int32
+}
+
+// partition is one assignment of a partition to this member. If the partition
+// goes away and comes back it gets a new one, so late results move no offset.
+type partition struct {
+	topicPartition
+	returned bool // it is of a retry or replay topic, whose headers are trusted
+
+	queue    *schedule.Queue[*chunk]
+	tracker  *track.Tracker[*chunk]
+	troubles map[int64]*trouble // by seq; only records that have failed or waited
+	skips    map[int64]bool     // by offset
+
+	nextSeq int64
+	reached int64 // just past the highest seq given to a worker
+	taken   int   // lanes that workers hold
+	bytes   int
+
+	fetched   bool // the topic's id is known, and the commit's metadata has been restored
+	topicID   [16]byte
+	committed commit
+	end       int64 // of the log, when last seen
+	fetchErr  error
+
+	progressed bool // a record has been handled or found to be a duplicate
+	draining   bool
+	dropped    bool
+}
+
+func (p *partition) at(offset int64) sluice.Position {
+	return sluice.Position{Topic: p.topic, Partition: p.number, Offset: offset}
+}
+
+func newEngine(s settings, logger *slog.Logger) *engine {
+	return &engine{
+		settings:      s,
+		logger:        logger,
+		born:          time.Now(),
+		commitTurn:    make(chan struct{}, 1),
+		commitSoon:    make(signal, 1),
+		routeSoon:     make(signal, 1),
+		partitions:    map[topicPartition]*partition{},
+		skips:         map[sluice.Position]bool{},
+		budget:        budget{limit: s.buffer, full: map[*partition]bool{}},
+		pace:          pace{cost: runTime},
+		outage:        backoff.Outage{Policy: s.backoff},
+		metadataLimit: track.MaxMetadata,
+		abortCommit:   func() {},
+		faults:        faults{group: errNotJoined},
+	}
+}
+
+// note logs an event once the lock is released. Locked.
+func (e *engine) note(level slog.Level, event string, attrs ...slog.Attr) {
+	entry := slog.NewRecord(time.Now(), level, event, 0)
+	entry.AddAttrs(attrs...)
+	e.logs = append(e.logs, entry)
+}
+
+// unlock releases mu, and then writes what was noted under it.
+func (e *engine) unlock() {
+	logs := e.logs
+	e.logs = nil
+	e.mu.Unlock()
+	for _, entry := range logs {
+		if handler := e.logger.Handler(); handler.Enabled(context.Background(), entry.Level) {
+			_ = handler.Handle(context.Background(), entry) // as slog.Logger does
+		}
+	}
+}
+
+// about is the attributes that name a record or a place in a partition.
+func about(p sluice.Position) slog.Attr {
+	return slog.GroupAttrs("", slog.String("topic", p.Topic), slog.Int("partition", int(p.Partition)), slog.Int64("offset", p.Offset))
+}
+
+func cause(err error) slog.Attr { return slog.Any("error", err) }
+
+// signal wakes a goroutine. Sends that it has not yet seen count as one.
+type signal chan struct{}
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

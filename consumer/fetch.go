@@ -1,0 +1,319 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/guard"
+	"github.com/sluice/sluice/internal/schedule"
+	"github.com/sluice/sluice/internal/track"
+)
+
+// pollGate keeps assignments from changing between a poll and the lookup of the
+// partitions that it returned. Otherwise records fetched under one assignment
+// could be taken for the start of the next, and those before them be skipped.
+type pollGate struct {
+	queue, held sync.Mutex // queue keeps the poller from barging back in
+	interrupt   atomic.Pointer[context.CancelFunc]
+}
+
+// enter is for the poller. The context that it returns ends when someone waits.
+func (g *pollGate) enter(ctx context.Context) (_ context.Context, leave func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	g.queue.Lock()
+	defer g.queue.Unlock()
+	g.held.Lock()
+	g.interrupt.Store(&cancel)
+	return ctx, func() { cancel(); g.held.Unlock() }
+}
+
+// between runs f between two polls.
+func (g *pollGate) between(f func()) {
+	g.queue.Lock()
+	defer g.queue.Unlock()
+	if cancel := g.interrupt.Load(); cancel != nil {
+		(*cancel)()
+	}
+	g.held.Lock()
+	defer g.held.Unlock()
+	f()
+}
+
+// poller is the goroutine that moves fetched records into lanes.
+type poller struct {
+	*engine
+	seed    maphash.Seed
+	average int // what a record has lately cost the budget
+
+	// Scratch space.
+	kept  []*kgo.Record
+	items []schedule.Item[*chunk]
+	keys  []uint64
+	raw   sluice.Record
+}
+
+// delivery is what one poll returned for one partition.
+type delivery struct {
+	*kgo.FetchPartition
+	topic   string
+	topicID [16]byte
+	to      *partition // nil if it is no longer assigned
+}
+
+func (e *engine) pollUntil(ctx context.Context) {
+	p := poller{engine: e, seed: maphash.MakeSeed(), average: 4096}
+	for ctx.Err() == nil {
+		for _, d := range p.next(ctx) {
+			if d.to != nil && len(d.Records) > 0 {
+				p.ingest(ctx, d)
+			}
+			if d.Err != nil {
+				p.fetchFailed(d)
+			}
+		}
+	}
+}
+
+// next polls for about as much as any partition has room for. What is left stays
+// in the client, which fetches no more from a broker until its last fetch is taken.
+func (p *poller) next(ctx context.Context) (deliveries []delivery) {
+	ctx, leave := p.poll.enter(ctx)
+	defer leave()
+	p.mu.Lock()
+	bytes := max(p.budget.poolFree(), p.budget.share) / 2
+	p.unlock()
+
+	fetches := p.client.PollRecords(ctx, max(bytes/p.average, 1))
+
+	p.mu.Lock()
+	defer p.unlock()
+	for _, fetch := range fetches {
+		for _, t := range fetch.Topics {
+			for i := range t.Partitions {
+				f := &t.Partitions[i]
+				deliveries = append(deliveries, delivery{f, t.Topic, t.TopicID, p.partitions[topicPartition{t.Topic, f.Partition}]})
+			}
+		}
+	}
+	return deliveries
+}
+
+// ingest adds a delivery to its partition, a chunk at a time.
+func (p *poller) ingest(ctx context.Context, d delivery) {
+	for records := d.Records; len(records) > 0; {
+		room, finished, ok := p.expect(d, records[0])
+		if !ok {
+			return
+		}
+		if room <= 0 {
+			p.refetch(d.to)
+			return
+		}
+		n, broken := p.choose(d.to, records, min(room, chunkBytes), finished)
+		c := newChunk(d.to, p.kept)
+		if p.order != ByPartition {
+			c.size += len(c.entries) * laneCost
+		}
+		if p.order == ByKey && !p.hashKeys(ctx, c, broken) {
+			return
+		}
+		p.admit(c, track.Range{From: records[0].Offset, To: records[n-1].Offset + 1}, records[0].LeaderEpoch, broken)
+		p.average = c.size/n + 1
+		clear(p.kept)
+		records = records[n:]
+	}
+}
+
+// expect prepares a partition for the records from first on. It returns the room
+// for them, and those that an earlier owner finished.
+func (p *poller) expect(d delivery, first *kgo.Record) (room int, finished track.Ranges, ok bool) {
+	p.mu.Lock()
+	defer p.unlock()
+	part := d.to
+	if part.dropped {
+		return 0, nil, false
+	}
+	if !part.fetched {
+		part.fetched, part.topicID = true, d.topicID
+		part.tracker.Restore(d.topicID, part.committed.metadata)
+	}
+	part.end, part.fetchErr = max(d.LastStableOffset, first.Offset+1), nil
+	switch next := part.tracker.Next().Offset; {
+	case first.Offset < next:
+		p.truncated(part, track.Point{Offset: first.Offset, Epoch: -1})
+	case next >= 0 && first.Offset > next && d.LogStartOffset > next:
+		p.note(slog.LevelError, "records_expired_unread", about(part.at(next)), slog.Int64("resumed_at", first.Offset))
+	}
+	return p.budget.room(part), part.tracker.Expect(first.LeaderEpoch), true
+}
+
+// truncated notes that a partition's log has lost records that were fetched.
+// Those still in lanes are handled, but no longer count for the commit. Locked.
+func (e *engine) truncated(p *partition, to track.Point) {
+	e.note(slog.LevelError, "log_truncated", about(p.at(to.Offset)), slog.Int64("had_read_to", p.tracker.Next().Offset))
+	p.tracker.Truncate(to)
+	p.fetched = true // the metadata is of the lost records
+	clear(p.skips)   // as are these offsets
+}
+
+// choose takes the first n records for a chunk, and leaves those that need work
+// in kept. If the filter panicked, broken has the error by index in kept.
+func (p *poller) choose(part *partition, records []*kgo.Record, room int, finished track.Ranges) (n int, broken map[int]error) {
+	p.kept, broken = p.kept[:0], map[int]error{}
+	filtered := 0
+	for _, r := range records[:min(len(records), chunkRecords)] {
+		if room <= 0 || r.LeaderEpoch != records[0].LeaderEpoch {
+			break
+		}
+		n++
+		if r.Attrs.IsControl() || len(finished) > 0 && finished.Contains(r.Offset) {
+			continue
+		}
+		if p.filter != nil && !part.returned { // those have passed it once
+			if keep, err := p.passes(r); err != nil {
+				broken[len(p.kept)] = sluice.Permanent(err)
+			} else if !keep {
+				filtered++
+				continue
+			}
+		}
+		p.kept = append(p.kept, r)
+		room -= payload(r) + entryCost
+	}
+	if filtered > 0 {
+		p.mu.Lock()
+		p.counts.Filtered += int64(filtered)
+		p.unlock()
+	}
+	return n, broken
+}
+
+func (p *poller) passes(r *kgo.Record) (keep bool, err error) {
+	defer guard.Recover(&err)
+	p.raw = sluice.Record{
+		Position: sluice.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset},
+		Key:      r.Key, Value: r.Value, Headers: r.Headers, Time: r.Timestamp,
+	}
+	defer func() { p.raw = sluice.Record{} }()
+	return p.filter(&p.raw), nil
+}
+
+// hashKeys fills keys with the lane of each of a chunk's records. Two keys that
+// collide merely share a lane. It reports false if ctx ended first.
+func (p *poller) hashKeys(ctx context.Context, c *chunk, broken map[int]error) bool {
+	p.keys = p.keys[:0]
+	for i := range c.entries {
+		key, err := p.typed.orderKey(ctx, record{c, i})
+		if err != nil {
+			broken[i] = err
+		}
+		p.keys = append(p.keys, maphash.Bytes(p.seed, key))
+	}
+	return ctx.Err() == nil
+}
+
+// admit hands a chunk to the tracker, the budget and the scheduler.
+func (p *poller) admit(c *chunk, fetched track.Range, epoch int32, broken map[int]error) {
+	p.mu.Lock()
+	defer p.unlock()
+	part := c.partition
+	if part.dropped {
+		return
+	}
+	c.block = part.tracker.Add(fetched, epoch, c.offsets, c)
+	if c.unfinished = len(c.entries); c.unfinished == 0 {
+		return
+	}
+	c.firstSeq = part.nextSeq
+	part.nextSeq += int64(len(c.entries))
+	for i, err := range broken {
+		t := p.troubleOf(record{c, i})
+		t.err, t.broken = err, true
+	}
+
+	p.items = slices.Grow(p.items[:0], len(c.entries))[:len(c.entries)]
+	for i := range p.items {
+		p.items[i] = schedule.Item[*chunk]{Seq: c.firstSeq + int64(i), Chunk: c}
+	}
+	switch p.order {
+	case ByPartition:
+		p.lanes.Add(part.queue, 0, p.items...)
+	case ByKey:
+		for i, item := range p.items {
+			p.lanes.Add(part.queue, p.keys[i], item)
+		}
+	case Unordered:
+		for _, item := range p.items {
+			p.lanes.AddAlone(part.queue, item)
+		}
+	}
+	clear(p.items)
+
+	if p.budget.charge(part, c.size); part.bytes >= p.budget.allowance() {
+		p.pauseFetching(part)
+	}
+	p.short.add(len(c.entries), len(c.data))
+	p.wake()
+}
+
+// refetch gives up the rest of a delivery that proved larger than its partition's
+// room, and has the client fetch it again when there is some.
+func (p *poller) refetch(part *partition) {
+	p.poll.between(func() {
+		p.mu.Lock()
+		next, dropped := part.tracker.Next(), part.dropped
+		if !dropped {
+			p.pauseFetching(part)
+			p.resumeFetching() // in case it has drained meanwhile
+		}
+		p.unlock()
+		if !dropped {
+			p.client.SetOffsets(map[string]map[int32]kgo.EpochOffset{part.topic: {part.number: {Offset: next.Offset, Epoch: -1}}})
+		}
+	})
+}
+
+func (p *poller) fetchFailed(d delivery) {
+	if errors.Is(d.Err, context.Canceled) || errors.Is(d.Err, kgo.ErrClientClosed) {
+		return
+	}
+	if session, ok := errors.AsType[*kgo.ErrGroupSession](d.Err); ok {
+		p.sessionFailed(session.Err)
+		return
+	}
+	if errors.Is(d.Err, kerr.UnknownTopicID) {
+		// The client never follows a name to a new topic by itself.
+		p.logger.Error("topic_deleted_or_recreated", "topic", d.topic)
+		p.client.PurgeTopicsFromClient(d.topic)
+		p.client.AddConsumeTopics(d.topic)
+		return
+	}
+	p.mu.Lock()
+	defer p.unlock()
+	part := d.to
+	if part == nil || part.dropped {
+		p.note(slog.LevelWarn, "fetch_failed", slog.String("topic", d.topic), cause(d.Err))
+		return
+	}
+	next := part.tracker.Next().Offset
+	if loss, ok := errors.AsType[*kgo.ErrDataLoss](d.Err); ok {
+		// The error can come after records from the new place, which expect has seen.
+		if next == loss.ConsumedTo && loss.ResetTo < next {
+			p.truncated(part, track.Point{Offset: loss.ResetTo, Epoch: loss.ResetToEpoch})
+		}
+		return
+	}
+	if part.fetchErr == nil {
+		p.note(slog.LevelError, "fetch_failed", about(part.at(next)), cause(d.Err))
+	}
+	part.fetchErr = d.Err
+}

@@ -1,0 +1,68 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice"
+)
+
+// Message is one attempt at one record. It stays valid after the handler
+// returns. Its Key and Headers are shared with later attempts and with the dead
+// letter, so a handler must not change their bytes.
+type Message[T any] struct {
+	// ID is the same every time this record or a resent copy of it comes: the
+	// producer's id, or what [Dedup.ID] returns. Lacking both, it is Origin as text.
+	ID      string
+	Key     []byte
+	Value   T
+	Headers sluice.Headers
+	Time    time.Time
+
+	// Topic, Partition and Offset are where the record was read, which may be a
+	// retry or replay topic. Origin is where it was first written.
+	Topic     string
+	Offset    int64
+	Partition int32
+
+	// Tombstone is set when the record has no value. Value is then zero.
+	Tombstone bool
+	// Replayed is set when the record has come back from the dead letters.
+	Replayed bool
+
+	Origin sluice.Position
+	// Attempt counts from 1, on through retry topics and replay. Attempts made
+	// in place are forgotten when the partition changes hands.
+	Attempt int
+}
+
+// Position is where the record was read.
+func (m *Message[T]) Position() sluice.Position {
+	return sluice.Position{Topic: m.Topic, Partition: m.Partition, Offset: m.Offset}
+}
+
+// Handler does the work for one record. It is called from many goroutines, but
+// never for two records of one lane at once. Its context ends when the attempt
+// times out, the record's lease is lost, or a drain runs out of time; the
+// handler should then return promptly.
+type Handler[T any] func(ctx context.Context, m *Message[T]) error
+
+// BatchHandler does the work for several records, among which those of each lane
+// are in order. It can name the ones that failed with a [BatchError]. After any
+// other error the batch is retried, and then halved until the bad records stand alone.
+type BatchHandler[T any] func(ctx context.Context, batch []*Message[T]) error
+
+// BatchError gives the errors of a batch's failed records, by index. Later
+// records of the same lanes will come again. The rest are finished.
+type BatchError map[int]error
+
+func (e BatchError) Error() string {
+	if len(e) == 0 {
+		return "a batch failed, naming no record"
+	}
+	first := slices.Min(slices.Collect(maps.Keys(e)))
+	return fmt.Sprintf("%d of a batch's records failed, first at index %d: %v", len(e), first, e[first])
+}

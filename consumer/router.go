@@ -1,0 +1,48 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sluice/sluice"
+)
+
+// Router takes the records that a consumer gives up on. Package dlq provides one.
+type Router interface {
+	// Routes names the topics that a group's failures go to and come back from.
+	Routes(group string) Routes
+
+	// Route writes each failure to one of those topics and returns the results
+	// in the same order, once they are acknowledged or ctx ends. A failure whose
+	// cause is [sluice.Permanent] goes straight to the dead letters.
+	Route(ctx context.Context, failures []Failure) []Routed
+}
+
+// Routes are a Router's topics for one group. The consumer reads all of them but
+// DeadLetter, and trusts the routing headers of no other topic.
+type Routes struct {
+	DeadLetter string
+	Retry      []string
+	// Replay need not exist yet.
+	Replay string
+}
+
+// Failure is a record that a consumer has given up on.
+type Failure struct {
+	// Record is as it was read, byte for byte.
+	Record   sluice.Record
+	Origin   sluice.Position
+	Group    string
+	Attempts int
+	Replayed bool
+	Cause    error
+}
+
+// Routed is where a Failure was written, or why it was not.
+type Routed struct {
+	Topic string
+	Err   error
+}
+
+// ErrSkipped is the cause given for a record that an operator skipped.
+var ErrSkipped = errors.New("skipped by an operator")

@@ -1,0 +1,217 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/codec"
+	"github.com/sluice/sluice/dedup"
+	"github.com/sluice/sluice/internal/backoff"
+	"github.com/sluice/sluice/internal/guard"
+	"github.com/sluice/sluice/internal/header"
+)
+
+// stage is the part of the engine that knows the messages' type.
+type stage interface {
+	// orderKey is a record's key under ByKey. An error means that it has none.
+	orderKey(ctx context.Context, r record) ([]byte, error)
+	// process gives a run's slots their outcomes, as far as it gets.
+	process(r *run)
+}
+
+type typed[T any] struct {
+	*engine
+	codec        codec.Codec[T]
+	keyOf        func(*Message[T]) string
+	dedup        Dedup[T]
+	handler      Handler[T]
+	batchHandler BatchHandler[T]
+}
+
+func newTyped[T any](e *engine, cfg Config[T]) *typed[T] {
+	return &typed[T]{
+		engine: e, codec: cfg.Codec, keyOf: cfg.OrderKey, dedup: cfg.Dedup,
+		handler: wrap(cfg.Handler, cfg.Middleware), batchHandler: wrap(cfg.Batch.Handler, cfg.Batch.Middleware),
+	}
+}
+
+func wrap[H any](handler H, middleware []func(H) H) H {
+	for _, m := range slices.Backward(middleware) {
+		handler = m(handler)
+	}
+	return handler
+}
+
+func (t *typed[T]) process(r *run) {
+	began := time.Now()
+	messages := make([]Message[T], len(r.slots))
+	ids := t.decodeRun(r, messages)
+	if t.store != nil {
+		decoded := time.Now()
+		if !t.claim(r, ids) {
+			return
+		}
+		began = began.Add(time.Since(decoded)) // the store's time is not the records'
+	}
+	if t.batch != nil {
+		t.handleBatch(r, messages)
+	} else {
+		t.handleEach(r, messages)
+	}
+	r.took = time.Since(began)
+}
+
+var errNoID = errors.New("the record has no id to deduplicate by: give messages an ID, or set Dedup.ID")
+
+// decodeRun fills in the messages, and gives an outcome to the slots that it
+// cannot. With a store, it returns the claims that the others need.
+func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Claim) {
+	var ids idWriter
+	var topic, scope string
+	var outage error
+	claims, batch := r.claims, dedup.NewBatch()
+	for _, seg := range r.segments {
+		for i := seg.start; i < seg.end; i++ {
+			s, m := &r.slots[i], &messages[i]
+			var id string
+			if s.err == nil && outage == nil {
+				id, s.err = t.decode(r.ctx, s.record, &r.raw, m, &ids, len(messages)-i)
+				m.Attempt += int(s.attempts)
+			}
+			if outage == nil && s.err != nil && sluice.IsUnavailable(s.err) {
+				outage = s.err
+			}
+			switch {
+			case outage != nil:
+				s.outcome, s.err = stalled, outage
+			case s.err != nil && t.router != nil:
+				s.outcome, s.err = rejected, sluice.Permanent(s.err)
+			case s.err != nil:
+				s.outcome, s.err = failed, sluice.Permanent(s.err)
+			case t.store != nil:
+				if m.Origin.Topic != topic {
+					topic, scope = m.Origin.Topic, t.scope(m.Origin.Topic)
+				}
+				claims = append(claims, dedup.Claim{Key: dedup.Key{Scope: scope, ID: id}, Token: dedup.Token{Batch: batch, Index: uint16(i)}})
+			}
+			if s.outcome >= failed {
+				break
+			}
+		}
+	}
+	return claims
+}
+
+func (t *typed[T]) scope(topic string) string {
+	scope := t.dedup.Scope
+	if scope == "" {
+		scope = t.group + "/" + topic
+	}
+	if t.dedup.Generation != 0 {
+		scope += "#" + strconv.Itoa(t.dedup.Generation)
+	}
+	return scope
+}
+
+// decode fills in m, using raw as scratch space, and returns the id to deduplicate
+// it by. Left is how many more ids the writer can expect.
+func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, m *Message[T], ids *idWriter, left int) (id string, err error) {
+	defer guard.Recover(&err)
+	r.read(raw)
+	m.Key, m.Headers, m.Time, m.Tombstone = raw.Key, raw.Headers, raw.Time, raw.Value == nil
+	m.Topic, m.Partition, m.Offset = raw.Topic, raw.Partition, raw.Offset
+	m.Origin, m.Attempt = raw.Position, 1
+	if r.chunk.trails != nil {
+		trail := r.trail()
+		m.Origin, m.Attempt, m.Replayed = trail.Origin, trail.Attempts+1, trail.Replayed
+		raw.Position = trail.Origin // a codec may choose by topic
+	}
+	given, _ := raw.Headers.Get(header.ID)
+	if len(given) > 0 {
+		m.ID = ids.copy(given, left)
+		id = m.ID
+	} else {
+		m.ID = ids.format(m.Origin, left)
+	}
+
+	if !m.Tombstone {
+		if err := t.codec.Decode(ctx, raw, &m.Value); err != nil {
+			return "", err
+		}
+		if t.dedup.ID != nil {
+			m.ID = t.dedup.ID(m)
+			id = m.ID
+		}
+	}
+	switch {
+	case id != "" || t.store == nil:
+		return id, nil
+	case m.Tombstone:
+		// Were it not marked at all, a crash could repeat it and skip the updates
+		// that followed it. The time tells it from one in a recreated topic.
+		return fmt.Sprintf("\x00tombstone %s %d", m.ID, m.Time.UnixMilli()), nil
+	}
+	return "", errNoID
+}
+
+func (t *typed[T]) orderKey(ctx context.Context, r record) ([]byte, error) {
+	if t.keyOf == nil {
+		return r.key(), nil
+	}
+	for failures := 1; ; failures++ {
+		key, err := t.tryOrderKey(ctx, r)
+		if !sluice.IsUnavailable(err) {
+			if failures > 1 {
+				t.setFault(&t.faults.codec, "codec", nil)
+			}
+			return []byte(key), sluice.Permanent(err)
+		}
+		t.setFault(&t.faults.codec, "codec", err)
+		if err := backoff.Sleep(ctx, t.backoff.Delay(failures)); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (t *typed[T]) tryOrderKey(ctx context.Context, r record) (key string, err error) {
+	defer guard.Recover(&err)
+	var m Message[T]
+	if _, err := t.decode(ctx, r, new(sluice.Record), &m, new(idWriter), 1); err != nil {
+		return "", err
+	}
+	return t.keyOf(&m), nil
+}
+
+// idWriter makes the ids of a run's messages in a few shared allocations.
+type idWriter struct {
+	text strings.Builder
+	last sluice.Position
+	buf  []byte // last, formatted
+}
+
+func (w *idWriter) copy(id []byte, left int) string {
+	if w.text.Cap()-w.text.Len() < len(id) {
+		w.text = strings.Builder{}
+		w.text.Grow(max(min((len(id)+1)*left, 16<<10), len(id)))
+	}
+	w.text.Write(id)
+	return w.text.String()[w.text.Len()-len(id):]
+}
+
+// format is p.String(), made cheap for consecutive offsets.
+func (w *idWriter) format(p sluice.Position, left int) string {
+	if w.last.Offset++; w.last == p && p.Offset%10 != 0 {
+		w.buf[len(w.buf)-1]++
+	} else {
+		w.buf = append(append(w.buf[:0], p.Topic...), '/')
+		w.buf = append(strconv.AppendInt(w.buf, int64(p.Partition), 10), '/')
+		w.buf, w.last = strconv.AppendInt(w.buf, p.Offset, 10), p
+	}
+	return w.copy(w.buf, left)
+}

@@ -1,0 +1,11 @@
+// Package dlq gives a consumer's failures somewhere to go, and brings them back.
+//
+// A [Router] writes each record that a consumer gives up on to a dead-letter
+// topic: its key, value and headers as they were, with its origin and the cause
+// in further text headers. The record's offset is committed only after that
+// write is acknowledged. With [Config.Delays], the record first passes through
+// retry topics, which the same consumer reads.
+//
+// [Read] lists dead letters. [Replay] hands them back to the group that failed
+// them, through a topic of that group's own, so no other group sees them again.
+package dlq

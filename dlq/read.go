@@ -1,0 +1,175 @@
+package dlq
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/header"
+	"github.com/sluice/sluice/internal/kafka"
+)
+
+// Letter is a dead letter. In a record that no Router wrote, only Record is set.
+type Letter struct {
+	// Record has the original key, value and headers, and the position in the dead-letter topic.
+	Record sluice.Record
+	// Origin is where the record was first written.
+	Origin sluice.Position
+	// Group is the consumer group that gave up on it.
+	Group    string
+	Attempts int
+	FailedAt time.Time
+	// Cause is up to 1 KiB of the last error's text.
+	Cause string
+	// Replayed is set if it had been replayed, and failed again.
+	Replayed bool
+}
+
+// Filter picks the letters that match all of its fields that are set.
+type Filter struct {
+	Group string
+	// Since and Until bound FailedAt. Until is exclusive.
+	Since, Until time.Time
+	Key          []byte
+	// Cause is text that the cause contains.
+	Cause string
+	// Positions are of letters, or of their origins.
+	Positions []sluice.Position
+}
+
+func (f Filter) matches(l Letter) bool {
+	return (f.Group == "" || l.Group == f.Group) &&
+		!l.FailedAt.Before(f.Since) && (f.Until.IsZero() || l.FailedAt.Before(f.Until)) &&
+		(f.Key == nil || bytes.Equal(l.Record.Key, f.Key)) &&
+		strings.Contains(l.Cause, f.Cause) &&
+		(len(f.Positions) == 0 || slices.Contains(f.Positions, l.Record.Position) || slices.Contains(f.Positions, l.Origin))
+}
+
+// Read yields the matching letters that were in a topic when the loop began, in
+// order within each partition. It joins no group. An error is the last thing yielded.
+func Read(ctx context.Context, connection sluice.Config, topic string, filter Filter) iter.Seq2[Letter, error] {
+	return func(yield func(Letter, error) bool) {
+		err := scan(ctx, connection, topic, filter.Positions, func(r *kgo.Record) bool {
+			l := letterOf(r)
+			return !filter.matches(l) || yield(l, nil)
+		})
+		if err != nil {
+			yield(Letter{}, fmt.Errorf("dlq: %w", err))
+		}
+	}
+}
+
+func letterOf(r *kgo.Record) Letter {
+	t, _ := header.ReadTrail(r.Headers)
+	return Letter{
+		Record: sluice.Record{
+			Position: sluice.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset},
+			Key:      r.Key, Value: r.Value, Headers: header.Strip(r.Headers), Time: r.Timestamp,
+		},
+		Origin: t.Origin, Group: t.Group, Attempts: t.Attempts, FailedAt: t.FailedAt, Cause: t.Cause, Replayed: t.Replayed,
+	}
+}
+
+// scan visits a topic's records up to its present end, until visit returns false.
+// It may leave out those that are not among the wanted positions.
+func scan(ctx context.Context, connection sluice.Config, topic string, wanted []sluice.Position, visit func(*kgo.Record) bool) error {
+	if err := kafka.CheckTopicName(topic); err != nil {
+		return err
+	}
+	client, err := kafka.Connect(ctx, connection, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.FetchMaxWait(100*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if err := kafka.RequireTopics(ctx, client, topic); err != nil {
+		return err
+	}
+	left, err := spans(ctx, client, topic)
+	if err != nil {
+		return err
+	}
+	narrow(left, topic, wanted)
+	starts := map[int32]kgo.Offset{}
+	for partition, s := range left {
+		starts[partition] = kgo.NewOffset().At(s.from)
+	}
+	client.AddConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts})
+
+	for len(left) > 0 {
+		quiet, cancel := context.WithTimeout(ctx, 2*time.Second)
+		fetches := client.PollFetches(quiet)
+		cancel()
+		if err := fetches.Err(); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			// Either Kafka is gone, or the records have expired since they were counted.
+			now, err := spans(ctx, client, topic)
+			if err != nil {
+				return err
+			}
+			maps.DeleteFunc(left, func(partition int32, s span) bool { return now[partition].to < s.to || now[partition].from >= s.to })
+		} else if err != nil {
+			return fmt.Errorf("reading topic %q: %w", topic, err)
+		}
+		for r := range fetches.RecordsAll() {
+			s, reading := left[r.Partition]
+			if reading && r.Offset+1 >= s.to {
+				delete(left, r.Partition)
+				client.PauseFetchPartitions(map[string][]int32{topic: {r.Partition}})
+			}
+			if r.Offset < s.to && !r.Attrs.IsControl() && !visit(r) {
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+type span struct{ from, to int64 }
+
+// spans is the offsets in each partition that has any.
+func spans(ctx context.Context, client *kgo.Client, topic string) (map[int32]span, error) {
+	ctx, cancel := context.WithTimeout(ctx, kafka.StartTimeout)
+	defer cancel()
+	admin := kadm.NewClient(client)
+	firsts, firstsErr := admin.ListStartOffsets(ctx, topic)
+	ends, endsErr := admin.ListCommittedOffsets(ctx, topic)
+	if err := cmp.Or(firstsErr, endsErr, firsts.Error(), ends.Error()); err != nil {
+		return nil, fmt.Errorf("listing the offsets of topic %q: %w", topic, err)
+	}
+	all := map[int32]span{}
+	for partition, end := range ends[topic] {
+		if first := firsts[topic][partition].Offset; first < end.Offset {
+			all[partition] = span{first, end.Offset}
+		}
+	}
+	return all, nil
+}
+
+// narrow shrinks the spans to the wanted positions, if all of those are in the topic.
+func narrow(spans map[int32]span, topic string, wanted []sluice.Position) {
+	if len(wanted) == 0 || slices.ContainsFunc(wanted, func(p sluice.Position) bool { return p.Topic != topic }) {
+		return
+	}
+	for partition, s := range spans {
+		narrowed := span{s.to, s.from}
+		for _, p := range wanted {
+			if p.Partition == partition && s.from <= p.Offset && p.Offset < s.to {
+				narrowed = span{min(narrowed.from, p.Offset), max(narrowed.to, p.Offset+1)}
+			}
+		}
+		if spans[partition] = narrowed; narrowed.from >= narrowed.to {
+			delete(spans, partition)
+		}
+	}
+}

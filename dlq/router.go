@@ -1,0 +1,126 @@
+package dlq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/codec"
+	"github.com/sluice/sluice/consumer"
+	"github.com/sluice/sluice/internal/header"
+	"github.com/sluice/sluice/internal/kafka"
+	"github.com/sluice/sluice/producer"
+)
+
+// Config configures [NewRouter].
+type Config struct {
+	// Topic receives the dead letters. Several groups may share it. Required.
+	Topic string
+	// Delays, if any, are the retry tiers, at most 16. A record that runs out of
+	// attempts waits for each in turn, in a topic of its group's own, and is tried
+	// again. Drain a tier's topic before removing it.
+	Delays []time.Duration
+	// Options reach the franz-go clients that write.
+	Options []kgo.Opt
+}
+
+// Router is a [consumer.Router]. One can serve any number of consumers and groups.
+type Router struct {
+	kafka    sluice.Config
+	cfg      Config
+	producer *producer.Producer[[]byte]
+}
+
+// NewRouter connects to Kafka. A consumer checks that the topics exist when it
+// starts; [Router.CreateTopics] makes them. The caller closes the Router once its
+// consumers have stopped.
+func NewRouter(connection sluice.Config, cfg Config) (*Router, error) {
+	if err := checkTopic("Config.Topic", cfg.Topic); err != nil {
+		return nil, err
+	}
+	if len(cfg.Delays) > 16 || slices.ContainsFunc(cfg.Delays, func(d time.Duration) bool { return d <= 0 }) {
+		return nil, errors.New("dlq: Config.Delays must be at most 16 positive durations")
+	}
+	if err := kafka.CheckOptions("dlq: Config.Options", cfg.Options); err != nil {
+		return nil, err
+	}
+	cfg.Delays = slices.Clone(cfg.Delays)
+	p, err := producer.New(connection, producer.Config[[]byte]{Codec: codec.Bytes(), Options: cfg.Options})
+	if err != nil {
+		return nil, fmt.Errorf("dlq: %w", err)
+	}
+	return &Router{connection, cfg, p}, nil
+}
+
+// Close disconnects. A write that it cuts off was never reported as done, so its
+// record has not been committed.
+func (r *Router) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = r.producer.Close(ctx) // can only tell of such writes
+}
+
+// Routes implements [consumer.Router]. For Topic "dead" and group "billing", the
+// topics are "dead.billing.retry-1" and so on, and "dead.billing.replay".
+func (r *Router) Routes(group string) consumer.Routes {
+	routes := consumer.Routes{DeadLetter: r.cfg.Topic, Replay: replayTopic(r.cfg.Topic, group)}
+	for tier := range r.cfg.Delays {
+		routes.Retry = append(routes.Retry, groupTopic(r.cfg.Topic, group, fmt.Sprint("retry-", tier+1)))
+	}
+	return routes
+}
+
+// Route implements [consumer.Router]. If a record is too large with its new
+// headers, the cause is shortened and then left out. If it is still too large,
+// the error is permanent and the record stays where it is.
+func (r *Router) Route(ctx context.Context, failures []consumer.Failure) []consumer.Routed {
+	results, trails := make([]consumer.Routed, len(failures)), make([]header.Trail, len(failures))
+	unsent := make([]int, len(failures))
+	now := time.Now()
+	var routes consumer.Routes
+	for i, f := range failures {
+		if i == 0 || f.Group != failures[i-1].Group {
+			routes = r.Routes(f.Group)
+		}
+		unsent[i], results[i].Topic = i, r.cfg.Topic
+		trails[i] = header.Trail{Origin: f.Origin, Group: f.Group, Attempts: f.Attempts, FailedAt: now, Cause: fmt.Sprint(f.Cause), Replayed: f.Replayed}
+		if next := slices.Index(routes.Retry, f.Record.Topic) + 1; next < len(routes.Retry) && !sluice.IsPermanent(f.Cause) {
+			results[i].Topic, trails[i].Due = routes.Retry[next], now.Add(r.cfg.Delays[next])
+		}
+	}
+
+	for _, causeBytes := range []int{header.MaxCause, 100, 0} {
+		messages := make([]producer.Message[[]byte], len(unsent))
+		for j, i := range unsent {
+			trails[i].Cause = header.Shorten(trails[i].Cause, causeBytes)
+			messages[j] = forward(results[i].Topic, failures[i].Record, trails[i])
+		}
+		for j, err := range send(ctx, r.producer, messages) {
+			results[unsent[j]].Err = err
+		}
+		if unsent = slices.DeleteFunc(unsent, func(i int) bool { return !errors.Is(results[i].Err, producer.ErrTooLarge) }); len(unsent) == 0 {
+			break
+		}
+	}
+	return results
+}
+
+// forward is a copy of a record with a new trail. It gets a new timestamp too,
+// or the topic's retention would count from the old one.
+func forward(topic string, r sluice.Record, trail header.Trail) producer.Message[[]byte] {
+	return producer.Message[[]byte]{Topic: topic, Key: r.Key, Value: r.Value, Tombstone: r.Value == nil, Headers: trail.Write(r.Headers)}
+}
+
+// send returns the error of each message.
+func send(ctx context.Context, p *producer.Producer[[]byte], messages []producer.Message[[]byte]) []error {
+	_, err := p.SendBatch(ctx, messages)
+	if batch, ok := errors.AsType[*producer.BatchError](err); ok {
+		return batch.Errs
+	}
+	return slices.Repeat([]error{err}, len(messages))
+}
