@@ -1,0 +1,121 @@
+package exchange
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/redis/rueidis"
+)
+
+// Config configures a [Broker]. The zero value works.
+type Config struct {
+	// Namespace separates one set of queues and exchanges from others in the
+	// same Redis. A namespace lives in one cluster slot, so use several to spread
+	// load over a cluster. It may not hold braces. The default is "default".
+	Namespace string
+
+	// SkipEvictionCheck is for a Redis that forbids the INFO command. You must
+	// then see to it yourself that its maxmemory-policy is not an allkeys one,
+	// under which a full Redis drops messages without a word.
+	SkipEvictionCheck bool
+
+	// Logger is told of messages that die or are damaged. The default is [slog.Default].
+	Logger *slog.Logger
+}
+
+// Broker is one namespace of queues and exchanges. All state is in Redis, so
+// any number of brokers in any number of processes may share it. A Broker and
+// its handles are safe for concurrent use, and there is nothing to close.
+type Broker struct {
+	client rueidis.Client
+	logger *slog.Logger
+	prefix string
+}
+
+// New returns a Broker on a client that the caller owns. It refuses a Redis
+// whose eviction policy could drop queue data.
+func New(ctx context.Context, client rueidis.Client, config Config) (*Broker, error) {
+	namespace := cmp.Or(config.Namespace, "default")
+	if err := checkName("Config.Namespace", namespace); err != nil {
+		return nil, err
+	}
+	if strings.ContainsAny(namespace, "{}") {
+		return nil, refuse(ErrInvalid, "Config.Namespace %q holds a brace", namespace)
+	}
+	if client == nil {
+		return nil, refuse(ErrInvalid, "the Redis client is nil")
+	}
+	b := &Broker{
+		client: client,
+		logger: cmp.Or(config.Logger, slog.Default()),
+		// Redis Cluster hashes what is in a key's first braces, so the names that follow may hold anything.
+		prefix: "sluice:q1:{" + namespace + "}:",
+	}
+	if _, err := b.read(ctx, []string{b.key("queues")}, "EXISTS"); err != nil {
+		return nil, err
+	}
+	if !config.SkipEvictionCheck {
+		if err := checkEviction(ctx, client); err != nil {
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
+// key names one of the namespace's own keys.
+func (b *Broker) key(name string) string { return b.prefix + name }
+
+// queueKeys lists a queue's keys in the order that the scripts expect.
+func (b *Broker) queueKeys(name string) []string {
+	return []string{
+		b.prefix + "queue:" + name,
+		b.prefix + "held:" + name,
+		b.prefix + "ready:" + name,
+		b.prefix + "waiting:" + name,
+		b.prefix + "bell:" + name,
+	}
+}
+
+// checkEviction asks every node, since the namespace may move to any of them.
+// A node that is down does not keep a service from starting, if another answers.
+func checkEviction(ctx context.Context, client rueidis.Client) error {
+	var unreachable error
+	answered := false
+	for _, node := range client.Nodes() {
+		nodeCtx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		info, err := node.Do(nodeCtx, node.B().Info().Section("memory").Build()).ToString()
+		cancel()
+		refused, ok := rueidis.IsRedisErr(err)
+		switch {
+		case err != nil && !ok:
+			unreachable = redisError(err)
+			continue
+		case ok && !strings.Contains(refused.Error(), "is not supported"): // miniredis, which never evicts
+			return fmt.Errorf("exchange: reading Redis's maxmemory-policy with INFO (see Config.SkipEvictionCheck): %w", err)
+		}
+		answered = true
+		for line := range strings.FieldsSeq(info) {
+			if policy, ok := strings.CutPrefix(line, "maxmemory_policy:"); ok && strings.HasPrefix(policy, "allkeys") {
+				return fmt.Errorf("exchange: Redis's maxmemory-policy is %s, which could drop queued messages: set it to noeviction", policy)
+			}
+		}
+	}
+	if !answered {
+		return unreachable
+	}
+	return nil
+}
+
+// nonce returns 48 random bits, written as the first two groups of a UUID.
+func nonce() string {
+	var random [6]byte
+	rand.Read(random[:])
+	text := hex.AppendEncode(make([]byte, 0, 13), random[:4])
+	return string(hex.AppendEncode(append(text, '-'), random[4:]))
+}

@@ -1,0 +1,36 @@
+-- What every script starts with. docs/queues.md describes the keys.
+--
+-- A script replies {'ok', ...}, or {refusal, subject} before it has written anything.
+-- A queue takes five KEYS in a row, in this order; a script may be given just the first few.
+local HASH, HELD, READY, WAITING, BELL = 1, 2, 3, 4, 5
+local NEVER = 99999999999999
+local call = redis.call
+
+-- now is Redis time in milliseconds.
+local function now()
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- spread is call(command, key, unpack(args)) for more arguments than Lua can
+-- unpack. It joins array replies, and keeps pairs of arguments together.
+local function spread(command, key, args)
+  local count, step = #args, 2000
+  if count == 0 then return args end
+  if count <= step then return call(command, key, unpack(args)) end
+  local replies = {}
+  for first = 1, count, step do
+    local reply = call(command, key, unpack(args, first, math.min(first + step - 1, count)))
+    if type(reply) == 'table' then
+      for i = 1, #reply do replies[first + i - 1] = reply[i] end
+    end
+  end
+  return replies
+end
+
+-- A full Redis refuses a write that may grow only if it is the script's first.
+-- That makes a send all or nothing. Scripts that empty a queue must run anyway,
+-- so they begin with a removal, if need be this one, which removes nothing.
+local function despite_full_memory()
+  call('HDEL', KEYS[HASH], '')
+end

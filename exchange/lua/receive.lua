@@ -1,0 +1,98 @@
+-- Hides the oldest visible messages and returns them.
+-- KEYS: the queue; once asked for, its dead queue.
+-- ARGV: the dead queue whose keys were given, or ''; the queue's name; the most
+-- messages to take; a nonce; 'listen' or ''; a timeout to use instead of the queue's, or ''.
+-- Reply: timeout, number buried, receipts, values; if there are none, then the
+-- milliseconds until one may be due, and the bell's last entry.
+local SWEEP, BYTES = 1000, 64 * 1024 * 1024
+
+local f = call('HMGET', KEYS[HASH], 'timeout', 'batch', 'due', 'largest')
+if not f[1] then return {'no queue'} end
+local timeout, due, largest = f[1] + 0, f[3] + 0, f[4] + 0
+if ARGV[6] ~= '' then timeout = ARGV[6] + 0 end
+local want = math.min(ARGV[3] + 0, f[2] + 0)
+local time = now()
+
+local sequences, deliveries, buried = {}, {}, 0
+if due > time and want * largest <= BYTES then
+  -- The usual case: nothing hidden is due, and no batch can be too large.
+  sequences = call('LPOP', KEYS[READY], string.format('%d', want)) or sequences
+else
+  -- Sweep a bounded number of due messages to score 0 of WAITING, where they sort by age.
+  local policy = call('HMGET', KEYS[HASH], 'limit', 'dead')
+  local limit, bound = policy[1] + 0, math.max(SWEEP, want)
+  local spent, back, visible = {}, {}, {}
+  for _, receipt in ipairs(call('ZRANGEBYSCORE', KEYS[HELD], '-inf', time, 'LIMIT', 0, bound)) do
+    local count = deliveries_of(receipt)
+    if limit == 0 or count < limit then
+      back[#back + 1] = receipt
+      visible[#visible + 1] = '0'
+      visible[#visible + 1] = sequence_of(receipt) .. count
+    elseif #spent * largest < BYTES then
+      spent[#spent + 1] = receipt
+    end
+  end
+  if #spent > 0 and ARGV[1] ~= policy[2] then return {'need dead', policy[2]} end
+  for _, member in ipairs(call('ZRANGEBYSCORE', KEYS[WAITING], 1, time, 'LIMIT', 0, bound)) do
+    visible[#visible + 1] = '0'
+    visible[#visible + 1] = member
+  end
+  despite_full_memory()
+  bury(spent, ARGV[2], 'the read timeout of its last delivery passed')
+  buried = #spent
+  spread('ZREM', KEYS[HELD], back)
+  spread('ZADD', KEYS[WAITING], visible)
+
+  -- Merge those with the messages that were never hidden.
+  local swept = call('ZRANGEBYSCORE', KEYS[WAITING], 0, 0, 'LIMIT', 0, want)
+  local fresh = call('LRANGE', KEYS[READY], 0, want - 1)
+  local taken, popped, bytes = {}, 0, 0
+  for i = 1, math.min(want, #swept + #fresh) do
+    local member, sequence = swept[#taken + 1], fresh[popped + 1]
+    if member and not (sequence and tonumber(sequence, 16) < tonumber(string.sub(member, 1, 12), 16)) then
+      taken[#taken + 1] = member
+      sequence, deliveries[i] = string.sub(member, 1, 12), string.sub(member, 13) + 1
+    else
+      popped = popped + 1
+    end
+    sequences[i] = sequence
+    if want * largest > BYTES then
+      bytes = bytes + call('HSTRLEN', KEYS[HASH], sequence)
+      if bytes >= BYTES then break end
+    end
+  end
+  spread('ZREM', KEYS[WAITING], taken)
+  call('LTRIM', KEYS[READY], popped, -1)
+
+  due = NEVER
+  for _, key in ipairs({KEYS[HELD], KEYS[WAITING]}) do
+    due = math.min(due, tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2] or NEVER))
+  end
+  call('HSET', KEYS[HASH], 'due', due)
+end
+
+if #sequences == 0 then
+  if due == NEVER and largest > 0 then call('HSET', KEYS[HASH], 'largest', '0') end
+  local rung = '0-0'
+  if ARGV[5] == 'listen' then
+    call('HSETNX', KEYS[HASH], 'listening', '1')
+    local entry = call('XREVRANGE', KEYS[BELL], '+', '-', 'COUNT', '1')[1]
+    if entry then rung = entry[1] end
+  end
+  return {'ok', timeout, buried, {}, {}, math.max(due - time, 0), rung}
+end
+
+local deadline, first = string.format('%d', time + timeout), ARGV[4] .. '-8000-8001-'
+local receipts, held = {}, {}
+for i = 1, #sequences do
+  local prefix = first
+  if deliveries[i] then
+    local count = math.min(deliveries[i], 0xffffff)
+    prefix = string.format('%s-8%03x-8%03x-', ARGV[4], math.floor(count / 0x1000), count % 0x1000)
+  end
+  local receipt = prefix .. sequences[i]
+  receipts[i], held[2 * i - 1], held[2 * i] = receipt, deadline, receipt
+end
+spread('ZADD', KEYS[HELD], held)
+if time + timeout < due then call('HSET', KEYS[HASH], 'due', deadline) end
+return {'ok', timeout, buried, receipts, spread('HMGET', KEYS[HASH], sequences)}

@@ -1,0 +1,155 @@
+package exchange
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/redis/rueidis"
+)
+
+// ReceiveOptions adjust one [Queue.Receive]. The zero value returns a full batch at once.
+type ReceiveOptions struct {
+	// Max is the most messages to return. It defaults to, and is cut to, the queue's MaxBatch.
+	Max int
+	// Wait is how long to wait for a message if none is visible.
+	Wait time.Duration
+}
+
+// Receive returns the oldest visible messages, and hides them for the queue's
+// read timeout. Each comes again unless it is deleted in that time. It returns
+// no messages and no error if none is visible within the wait.
+func (q *Queue) Receive(ctx context.Context, options ReceiveOptions) ([]Delivery, error) {
+	if err := cmp.Or(
+		checkRange("ReceiveOptions.Max", options.Max, 0, math.MaxInt),
+		checkRange("ReceiveOptions.Wait", options.Wait, 0, math.MaxInt64),
+	); err != nil {
+		return nil, err
+	}
+	request := takeRequest{most: cmp.Or(options.Max, MaxBatch)}
+	got, err := q.take(ctx, request)
+	if err != nil || len(got.deliveries) > 0 || options.Wait == 0 {
+		return got.deliveries, err
+	}
+
+	// One goroutine at a time waits on Redis, so that a message wakes only one.
+	began, timeout := time.Now(), time.NewTimer(options.Wait)
+	defer timeout.Stop()
+	select {
+	case q.turn <- struct{}{}:
+		defer func() { <-q.turn }()
+	case <-timeout.C:
+		return nil, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	for request.listen = true; ; {
+		got, err := q.take(ctx, request)
+		left := options.Wait - time.Since(began)
+		if err != nil || len(got.deliveries) > 0 || left <= 0 {
+			return got.deliveries, err
+		}
+		if err := q.await(ctx, got.rung, min(left, got.idle)); err != nil {
+			return nil, err
+		}
+	}
+}
+
+type takeRequest struct {
+	most    int
+	listen  bool          // if nothing is visible, have the bell rung when that changes
+	timeout time.Duration // instead of the queue's read timeout
+}
+
+type taken struct {
+	deliveries []Delivery
+	timeout    time.Duration // for which they are hidden
+	until      time.Time     // until when, by our clock, they surely are
+
+	// If there are no deliveries:
+	idle time.Duration // how long until it is worth looking again unasked
+	rung string        // the bell's last entry
+}
+
+// longestIdle bounds a wait for the bell, which a failover could have lost.
+const longestIdle = 5 * time.Second
+
+// take receives without waiting.
+func (q *Queue) take(ctx context.Context, request takeRequest) (got taken, err error) {
+	args := []string{"", q.name, strconv.Itoa(request.most), nonce(), "", ""}
+	if request.listen {
+		args[4] = "listen"
+	}
+	if request.timeout > 0 {
+		args[5] = milliseconds(request.timeout)
+	}
+	// A call does bounded work. If all of it went on dead or damaged messages, call again.
+	for len(got.deliveries) == 0 && got.idle == 0 {
+		asked := time.Now()
+		_, r, err := q.runBurying(ctx, receiveScript, args)
+		if err != nil {
+			return taken{}, err
+		}
+		if buried := r.number(1); buried > 0 {
+			q.broker.logger.WarnContext(ctx, "messages timed out on their last delivery and went to the dead queue",
+				"queue", q.name, "dead_queue", args[0], "messages", buried)
+		}
+		got = taken{
+			deliveries: q.unpack(ctx, r.list(2), r.list(3)),
+			timeout:    time.Duration(r.number(0)) * time.Millisecond,
+			idle:       time.Duration(min(r.number(4), longestIdle.Milliseconds())) * time.Millisecond,
+			rung:       r.text(5),
+		}
+		got.until = heldUntil(asked, got.timeout)
+	}
+	return got, nil
+}
+
+// heldUntil is when a timeout that was asked for at a local time ends at the
+// earliest. Redis counts it from the start of a millisecond.
+func heldUntil(asked time.Time, timeout time.Duration) time.Time {
+	return asked.Add(timeout - time.Millisecond)
+}
+
+// unpack leaves out a value that something else wrote. It stays in the queue,
+// where it times out like any message, and holds up no other.
+func (q *Queue) unpack(ctx context.Context, receipts, values reply) []Delivery {
+	deliveries := make([]Delivery, 0, len(receipts))
+	for i := range receipts {
+		d := Delivery{Receipt: Receipt(receipts.text(i))}
+		d.Count, d.Sequence = d.Receipt.fields()
+		if stored, _ := values[i].AsBytes(); d.readEnvelope(stored) {
+			deliveries = append(deliveries, d)
+		} else {
+			q.broker.logger.ErrorContext(ctx, "a stored message is damaged", "queue", q.name, "sequence", d.Sequence)
+		}
+	}
+	return deliveries
+}
+
+// await blocks until the bell rings after the entry rung, or for d.
+func (q *Queue) await(ctx context.Context, rung string, d time.Duration) error {
+	// rueidis notices a cancellation only on a context without a deadline, and
+	// does not notice a silent server while a command blocks.
+	blocked, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	defer time.AfterFunc(d+longestIdle, cancel).Stop()
+
+	client, bell := q.broker.client, q.keys[len(q.keys)-1]
+	err := client.Do(blocked, client.B().Xread().Block(roundUp(d).Milliseconds()).Streams().Key(bell).Id(rung).Build()).Error()
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err == nil || rueidis.IsRedisNil(err):
+		return nil
+	case blocked.Err() != nil:
+		return redisError(errSilent)
+	}
+	return redisError(err)
+}
+
+var errSilent = errors.New("no answer to a wait for messages")

@@ -1,0 +1,75 @@
+package exchange
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// redriveHold is how long a redrive hides the messages that it has looked at.
+const redriveHold = time.Minute
+
+// Redrive moves the ready messages of a dead queue back to the end of the
+// queues in which they died, where their deliveries count from 1 again. It looks
+// at no more messages than were ready when it began, so it ends even if they
+// die again.
+//
+// It returns how many it moved. A message stays if its queue is full or gone, or
+// if it was sent here and never died; the error then gives the first such cause.
+func (q *Queue) Redrive(ctx context.Context) (moved int, err error) {
+	stats, err := q.Stats(ctx)
+	r := redrive{dead: q}
+	for left := stats.Ready; left > 0 && err == nil; {
+		var got taken
+		if got, err = q.take(ctx, takeRequest{most: left, timeout: redriveHold}); len(got.deliveries) == 0 {
+			break
+		}
+		left -= len(got.deliveries)
+		err = r.move(ctx, got.deliveries)
+	}
+	for kept := range slices.Chunk(r.kept, MaxBatch) {
+		if _, failed := q.release(ctx, refund, 0, "", kept...); !errors.Is(failed, ErrStaleReceipt) {
+			err = cmp.Or(err, failed)
+		}
+	}
+	return r.moved, cmp.Or(err, r.cause)
+}
+
+type redrive struct {
+	dead  *Queue
+	moved int
+	kept  []Receipt // of messages that stay, hidden until the end so that they are passed over
+	cause error     // why the first of those stays
+}
+
+func (r *redrive) move(ctx context.Context, deliveries []Delivery) error {
+	bySource := map[string][]Receipt{}
+	for _, d := range deliveries {
+		bySource[d.DeadFrom] = append(bySource[d.DeadFrom], d.Receipt)
+	}
+	for source, receipts := range bySource {
+		if source == "" {
+			r.keep(receipts, refuse(ErrUnroutable, "queue %q holds a message that was sent to it, so it has no queue to go back to", r.dead.name))
+			continue
+		}
+		b := r.dead.broker
+		args, _ := withReceipts(receipts) // one receive is within the limit
+		status, answer, err := b.run(ctx, redriveScript, slices.Concat(r.dead.keys, b.queueKeys(source)), args)
+		switch {
+		case err != nil:
+			return err
+		case status == statusNoQueue:
+			r.keep(receipts, noQueue(source))
+		case len(answer.list(1)) > 0:
+			r.keep(texts[Receipt](answer.list(1)), refuse(ErrFull, "queue %q has no room under its MaxLength for all its dead messages", source))
+		}
+		r.moved += int(answer.number(0))
+	}
+	return nil
+}
+
+func (r *redrive) keep(receipts []Receipt, cause error) {
+	r.kept, r.cause = append(r.kept, receipts...), cmp.Or(r.cause, cause)
+}

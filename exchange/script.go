@@ -1,0 +1,126 @@
+package exchange
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/rueidis"
+
+	"github.com/sluice/sluice"
+)
+
+//go:embed lua
+var luaFiles embed.FS
+
+// Every operation is one script, so it is atomic and runs on Redis time. None is
+// sent again after a lost reply: only the caller knows whether a repeat is harmless.
+var (
+	readScript           = newScript("read")
+	createQueueScript    = newScript("create_queue")
+	deleteQueueScript    = newScript("store", "delete_queue")
+	purgeScript          = newScript("store", "purge")
+	statsScript          = newScript("store", "stats")
+	sendScript           = newScript("store", "send")
+	receiveScript        = newScript("store", "receipt", "bury", "receive")
+	deleteScript         = newScript("receipt", "delete")
+	extendScript         = newScript("store", "receipt", "extend")
+	releaseScript        = newScript("store", "receipt", "bury", "release")
+	redriveScript        = newScript("store", "receipt", "redrive")
+	defineExchangeScript = newScript("define_exchange")
+)
+
+// newScript joins base.lua and the named files.
+func newScript(names ...string) *rueidis.Lua {
+	var source strings.Builder
+	for _, name := range append([]string{"base"}, names...) {
+		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		source.Write(text)
+	}
+	return rueidis.NewLuaScript(source.String())
+}
+
+// status is the first element of a script's reply.
+type status string
+
+const (
+	statusOK          status = "ok"
+	statusNoQueue     status = "no queue"
+	statusNoDeadQueue status = "no dead queue"
+	statusNeedDead    status = "need dead" // call again with the keys of this dead queue
+	statusExists      status = "exists"
+	statusInUse       status = "in use"
+	statusFull        status = "full"
+	statusTooMany     status = "too many"
+	statusChanged     status = "changed" // read the exchange again
+)
+
+// reply is an array from one of our scripts. Its shape is known, so an element
+// that is missing or nil reads as zero.
+type reply []rueidis.RedisMessage
+
+func (r reply) text(i int) (s string) {
+	if i < len(r) {
+		s, _ = r[i].ToString()
+	}
+	return s
+}
+
+func (r reply) number(i int) (n int64) {
+	if i < len(r) {
+		n, _ = r[i].AsInt64()
+	}
+	return n
+}
+
+func (r reply) list(i int) (l reply) {
+	if i < len(r) {
+		l, _ = r[i].ToArray()
+	}
+	return l
+}
+
+// texts returns every element of r as text.
+func texts[S ~string](r reply) []S {
+	all := make([]S, len(r))
+	for i := range r {
+		all[i] = S(r.text(i))
+	}
+	return all
+}
+
+// run runs a script and splits its reply into the status and the rest.
+func (b *Broker) run(ctx context.Context, script *rueidis.Lua, keys, args []string) (status, reply, error) {
+	elements, err := script.Exec(ctx, b.client, keys, args).ToArray()
+	if err != nil {
+		return "", nil, redisError(err)
+	}
+	return status(reply(elements).text(0)), elements[1:], nil
+}
+
+// read runs a reading command on each key.
+func (b *Broker) read(ctx context.Context, keys []string, command ...string) (reply, error) {
+	_, r, err := b.run(ctx, readScript, keys, command)
+	return r, err
+}
+
+// redisError marks a failed call as unavailable: whatever its cause, it is not
+// the fault of one message.
+func redisError(err error) error {
+	return sluice.Unavailable(fmt.Errorf("exchange: calling Redis: %w", err))
+}
+
+// milliseconds writes d for a script, rounded up.
+func milliseconds(d time.Duration) string {
+	return strconv.FormatInt(roundUp(d).Milliseconds(), 10)
+}
+
+func roundUp(d time.Duration) time.Duration {
+	return (d + time.Millisecond - 1).Truncate(time.Millisecond)
+}

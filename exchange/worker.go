@@ -1,0 +1,241 @@
+package exchange
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/codec"
+	"github.com/sluice/sluice/internal/backoff"
+)
+
+// Job is a delivery and its decoded value.
+type Job[T any] struct {
+	Delivery
+	Value T
+}
+
+// WorkerConfig configures a [Worker]. Handler and Codec are required.
+type WorkerConfig[T any] struct {
+	// Handler does a job, in up to Concurrency goroutines at once. If it returns
+	// nil the message is deleted. After an error or a panic it comes again with
+	// backoff, unless the error is marked [sluice.Permanent] or [sluice.Unavailable].
+	//
+	// Its context ends if the delivery is lost, at Timeout, or at DrainTimeout.
+	Handler func(ctx context.Context, job *Job[T]) error
+
+	// Codec decodes each body. A body that it refuses is a permanent error.
+	Codec codec.Codec[T]
+
+	// Concurrency is the most jobs that run at once. The worker receives only as
+	// many messages as it can start. The default is 10; 1 runs jobs one by one.
+	Concurrency int
+
+	// Timeout ends a handler's context after this long. The default is no limit:
+	// a delivery is extended for as long as its handler runs.
+	Timeout time.Duration
+
+	// DrainTimeout is how long running jobs have to finish once Run's context
+	// ends. The default is 20 seconds.
+	DrainTimeout time.Duration
+
+	// MinBackoff and MaxBackoff bound the delay before a failed job, a probe or a
+	// failed call to Redis is tried again. The defaults are 100 ms and 10 seconds.
+	MinBackoff, MaxBackoff time.Duration
+
+	// Logger is told of failures. The default is the broker's.
+	Logger *slog.Logger
+}
+
+// Worker receives a queue's messages and runs a handler on each. Any number of
+// workers, in any number of processes, may share a queue.
+type Worker[T any] struct {
+	queue   *Queue
+	config  WorkerConfig[T]
+	backoff backoff.Policy
+	logger  *slog.Logger
+}
+
+// NewWorker checks the config. Nothing happens until [Worker.Run].
+func NewWorker[T any](queue *Queue, config WorkerConfig[T]) (*Worker[T], error) {
+	switch {
+	case queue == nil:
+		return nil, refuse(ErrInvalid, "the worker's queue is nil")
+	case config.Handler == nil:
+		return nil, refuse(ErrInvalid, "WorkerConfig.Handler is required")
+	case config.Codec == nil:
+		return nil, refuse(ErrInvalid, "WorkerConfig.Codec is required")
+	}
+	config.Concurrency = cmp.Or(config.Concurrency, 10)
+	config.DrainTimeout = cmp.Or(config.DrainTimeout, 20*time.Second)
+	var policy backoff.Policy
+	policy.Max = cmp.Or(config.MaxBackoff, max(config.MinBackoff, 10*time.Second))
+	policy.Min = cmp.Or(config.MinBackoff, min(policy.Max, 100*time.Millisecond))
+	if err := cmp.Or(
+		queue.invalid,
+		checkRange("WorkerConfig.Concurrency", config.Concurrency, 0, math.MaxInt32),
+		checkRange("WorkerConfig.Timeout", config.Timeout, 0, MaxDuration),
+		checkRange("WorkerConfig.DrainTimeout", config.DrainTimeout, 0, MaxDuration),
+		checkRange("WorkerConfig.MaxBackoff", config.MaxBackoff, 0, MaxDuration),
+		checkRange("WorkerConfig.MinBackoff", policy.Min, 0, min(policy.Max, MaxDuration)),
+	); err != nil {
+		return nil, err
+	}
+	return &Worker[T]{queue, config, policy, cmp.Or(config.Logger, queue.broker.logger).With("queue", queue.name)}, nil
+}
+
+// cancelGrace is how long cancelled handlers have to return and hand back their messages.
+const cancelGrace = time.Second
+
+var errDrainTimeout = errors.New("exchange: the worker stopped, and its DrainTimeout passed")
+
+// Run works until ctx ends, and outlasts Redis outages. Then it receives no
+// more, lets running jobs finish, and returns nil. At DrainTimeout it cancels
+// those that remain and releases their messages, at no cost to their deliveries.
+//
+// It returns an error if the queue does not exist, or if jobs are still
+// unfinished a second after DrainTimeout. Their messages come again after the
+// read timeout.
+func (w *Worker[T]) Run(ctx context.Context) error {
+	s := &shift[T]{Worker: w, changed: make(chan struct{}, 1), outage: backoff.Outage{Policy: w.backoff}}
+	var cancelHandlers context.CancelCauseFunc
+	var abandon context.CancelFunc
+	s.settling, abandon = context.WithCancel(context.WithoutCancel(ctx))
+	s.handling, cancelHandlers = context.WithCancelCause(s.settling)
+	intake, stopIntake := context.WithCancel(ctx)
+
+	var clock sync.WaitGroup
+	defer clock.Wait()
+	defer abandon()
+	clock.Go(func() {
+		defer abandon()
+		<-intake.Done()
+		_ = backoff.Sleep(s.settling, w.config.DrainTimeout) // cut short when Run returns
+		cancelHandlers(errDrainTimeout)
+		_ = backoff.Sleep(s.settling, cancelGrace)
+	})
+
+	err := s.receive(intake)
+	stopIntake()
+	return errors.Join(err, s.drain())
+}
+
+// shift is one call of [Worker.Run].
+type shift[T any] struct {
+	*Worker[T]
+	handling context.Context // ends at DrainTimeout
+	settling context.Context // ends cancelGrace later
+	changed  chan struct{}   // signalled after a change to what mu guards
+
+	mu        sync.Mutex
+	running   int // jobs started and not yet settled
+	abandoned int // jobs whose outcome Redis had not been told when settling ended
+	outage    backoff.Outage
+}
+
+// receive starts jobs until ctx ends or the queue is gone.
+func (s *shift[T]) receive(ctx context.Context) error {
+	for failures := 0; ; {
+		room, probe := s.admit(ctx)
+		if room == 0 {
+			return nil
+		}
+		// Not under ctx: a receive that is cut short would strand what it took.
+		got, err := s.queue.take(s.handling, takeRequest{most: room, listen: true})
+		if len(got.deliveries) > 0 {
+			s.start(got, probe)
+		} else if err == nil {
+			err = s.queue.await(ctx, got.rung, got.idle)
+		}
+		switch {
+		case err == nil || ctx.Err() != nil:
+			failures = 0
+		case sluice.IsUnavailable(err):
+			failures++
+			s.logger.WarnContext(ctx, "cannot receive; will try again", "error", err)
+			_ = backoff.Sleep(ctx, s.backoff.Delay(failures)) // admit notices that ctx has ended
+		default:
+			return err
+		}
+	}
+}
+
+// admit waits until jobs may start, and says how many: none once ctx has ended,
+// and one probe at a time during an outage.
+func (s *shift[T]) admit(ctx context.Context) (room int, probe bool) {
+	for ctx.Err() == nil {
+		s.mu.Lock()
+		room, probe = s.config.Concurrency-s.running, s.outage.Cause() != nil
+		probeAt := s.outage.ProbeAt()
+		s.mu.Unlock()
+
+		var probeDue <-chan time.Time
+		switch {
+		case room == 0:
+		case !probe:
+			return room, false
+		case time.Until(probeAt) <= 0:
+			return 1, true
+		default:
+			probeDue = time.After(time.Until(probeAt))
+		}
+		select {
+		case <-s.changed:
+		case <-probeDue:
+		case <-ctx.Done():
+		}
+	}
+	return 0, false
+}
+
+func (s *shift[T]) start(got taken, probe bool) {
+	s.update(func() {
+		if s.running += len(got.deliveries); probe {
+			s.outage.Probe(time.Now())
+		}
+	})
+	for _, d := range got.deliveries {
+		go func() {
+			abandoned := 0
+			defer s.update(func() { s.running, s.abandoned = s.running-1, s.abandoned+abandoned })
+			if !s.work(d, got.until, got.timeout, probe) {
+				abandoned = 1
+			}
+		}()
+	}
+}
+
+func (s *shift[T]) update(change func()) {
+	s.mu.Lock()
+	change()
+	s.mu.Unlock()
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+// drain waits for the running jobs, for as long as they may settle.
+func (s *shift[T]) drain() error {
+	for {
+		s.mu.Lock()
+		unfinished := s.running + s.abandoned
+		s.mu.Unlock()
+		if unfinished == 0 {
+			return nil
+		}
+		if s.settling.Err() != nil {
+			return fmt.Errorf("exchange: queue %q: stopped with %d unfinished job(s), whose messages come again after the read timeout", s.queue.name, unfinished)
+		}
+		select {
+		case <-s.changed:
+		case <-s.settling.Done():
+		}
+	}
+}
