@@ -21,11 +21,9 @@ type buffer struct {
 	clients *clients
 	log     *slog.Logger
 	budget  int
-	urgent  chan struct{} // asks for the linger to be cut short
 
-	life    context.Context
-	end     context.CancelFunc
-	workers sync.WaitGroup
+	life context.Context
+	end  context.CancelFunc
 
 	mu     sync.Mutex
 	closed bool
@@ -46,30 +44,11 @@ func newBuffer(clients *clients, budget int) *buffer {
 		clients: clients,
 		log:     kafka.Logger(clients.conn),
 		budget:  budget,
-		urgent:  make(chan struct{}, 1),
 		topics:  map[string]*topic{},
 		cohort:  newCohort(),
 	}
 	b.life, b.end = context.WithCancel(context.Background())
-	b.workers.Go(func() {
-		for {
-			select {
-			case <-b.urgent:
-				clients.stopLingering()
-			case <-b.life.Done():
-				return
-			}
-		}
-	})
 	return b
-}
-
-// hurry has what is buffered sent now, because someone waits for it.
-func (b *buffer) hurry() {
-	select {
-	case b.urgent <- struct{}{}:
-	default:
-	}
 }
 
 func notSent(cause error) error { return fmt.Errorf("producer: not sent: %w", cause) }
@@ -131,7 +110,7 @@ func (b *buffer) lockWithRoom(ctx context.Context) error {
 		}
 		room := b.room
 		b.mu.Unlock()
-		b.hurry()
+		b.clients.hurry()
 		select {
 		case <-room:
 		case <-ctx.Done():
@@ -239,7 +218,7 @@ func (b *buffer) flush(ctx context.Context) error {
 	c.next = b.cohort
 	c.leave()
 	b.mu.Unlock()
-	b.hurry()
+	b.clients.hurry()
 	if !wait(ctx, c.done) {
 		return fmt.Errorf("producer: messages are still unacknowledged: %w", outcomeUnknown(ctx.Err()))
 	}
@@ -249,7 +228,7 @@ func (b *buffer) flush(ctx context.Context) error {
 	return nil
 }
 
-// wait reports whether done is closed by the time that ctx ends.
+// wait reports whether done is signalled by the time that ctx ends.
 func wait(ctx context.Context, done <-chan struct{}) bool {
 	select {
 	case <-done:
@@ -282,5 +261,4 @@ func (b *buffer) close(ctx context.Context) error {
 func (b *buffer) stop() {
 	b.end()
 	b.clients.close()
-	b.workers.Wait()
 }

@@ -3,10 +3,10 @@ package producer
 import (
 	"context"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -28,7 +28,7 @@ type clients struct {
 
 	mu      sync.Mutex
 	current map[kind]*client // nil once closed
-	open    map[*client]bool // current and retired ones
+	open    []*client        // current and retired ones
 }
 
 // kind is the size of a client's batches, or one of the constants.
@@ -42,8 +42,12 @@ const (
 type client struct {
 	*kgo.Client
 	kind  kind
-	fence *fence // nil unless it batches
 	users int
+
+	// These are nil unless it batches.
+	fence  *fence
+	urgent chan struct{} // asks for the linger to be cut short
+	stop   func()        // ends the goroutine that does so
 }
 
 // connect returns once a broker has answered.
@@ -56,7 +60,7 @@ func connect(conn sluice.Config, options []kgo.Opt) (*clients, error) {
 		return nil, fmt.Errorf("producer: %w", err)
 	}
 	cs.logger, _ = first.OptValue(kgo.WithLogger).(kgo.Logger)
-	cs.current, cs.open = map[kind]*client{single: first}, map[*client]bool{first: true}
+	cs.current, cs.open = map[kind]*client{single: first}, []*client{first}
 	return cs, nil
 }
 
@@ -94,20 +98,26 @@ func (cs *clients) acquire(k kind) (*client, error) {
 		if c.Client, err = kafka.NewClient(conn, options...); err != nil {
 			return nil, fmt.Errorf("producer: %w", err)
 		}
-		cs.current[k], cs.open[c] = c, true
+		if k > 0 {
+			c.serveUrgent()
+		}
+		cs.current[k], cs.open = c, append(cs.open, c)
 	}
 	c.users++
 	return c, nil
 }
 
 func (cs *clients) release(c *client) {
+	if c == nil {
+		return
+	}
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	c.users--
 	if c.users == 0 && c.fence != nil && cs.current[c.kind] == c {
 		delete(cs.current, c.kind)
 	}
-	cs.closeIfUnused(c)
+	cs.closeUnused()
 }
 
 func (cs *clients) with(k kind, use func(*client) error) error {
@@ -124,35 +134,68 @@ func (cs *clients) retire() {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	clear(cs.current)
-	for c := range cs.open {
-		cs.closeIfUnused(c)
-	}
+	cs.closeUnused()
 }
 
-func (cs *clients) closeIfUnused(c *client) {
-	if c.users == 0 && cs.current[c.kind] != c && cs.open[c] {
-		delete(cs.open, c)
-		c.Close()
-	}
-}
-
-// stopLingering has every client send what it holds.
-func (cs *clients) stopLingering() {
-	cs.mu.Lock()
-	open := slices.Collect(maps.Keys(cs.open))
-	cs.mu.Unlock()
-	for _, c := range open {
-		if c.BufferedProduceRecords() > 0 {
-			_ = c.Flush(fenced) // with a context that has ended, it only starts the sending
+func (cs *clients) closeUnused() {
+	cs.open = slices.DeleteFunc(cs.open, func(c *client) bool {
+		unused := c.users == 0 && cs.current[c.kind] != c
+		if unused {
+			c.close()
 		}
-	}
+		return unused
+	})
 }
 
 func (cs *clients) close() {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	for c := range cs.open {
-		c.Close()
+	for _, c := range cs.open {
+		c.close()
 	}
 	cs.current, cs.open = nil, nil
+}
+
+// hurry has what is buffered sent now, because someone waits for it.
+func (cs *clients) hurry() {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	for _, c := range cs.open {
+		signal(c.urgent)
+	}
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// serveUrgent answers each signal with a flush, during which nothing lingers.
+// The flush is cut short, or a stream that never drains would never linger again.
+func (c *client) serveUrgent() {
+	linger, _ := c.OptValue(kgo.ProducerLinger).(time.Duration)
+	life, end := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	c.urgent, c.stop = make(chan struct{}, 1), func() {
+		end()
+		running.Wait()
+	}
+	running.Go(func() {
+		for wait(life, c.urgent) && life.Err() == nil {
+			if c.BufferedProduceRecords() > 0 {
+				ctx, cancel := context.WithTimeout(life, linger)
+				_ = c.Flush(ctx) // outcomes reach the promises
+				cancel()
+			}
+		}
+	})
+}
+
+func (c *client) close() {
+	if c.stop != nil {
+		c.stop()
+	}
+	c.Close()
 }

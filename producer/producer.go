@@ -130,8 +130,8 @@ func (p *Producer[T]) Flush(ctx context.Context) error {
 
 // Close flushes, refuses further messages with [ErrClosed], flushes those that
 // callbacks sent meanwhile, and disconnects. If ctx ends first, the messages
-// that are left fail with [ErrOutcomeUnknown], and their callbacks get a second
-// to run. It may be called more than once.
+// that are left fail, with [ErrOutcomeUnknown] if they may have left, and their
+// callbacks get a second to run. It may be called more than once.
 func (p *Producer[T]) Close(ctx context.Context) error {
 	return errors.Join(p.buffer.close(ctx), p.buffer.takeUnheard())
 }

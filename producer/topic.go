@@ -56,10 +56,7 @@ func (b *buffer) topic(name string) *topic {
 
 func (t *topic) land() {
 	if t.inFlight--; t.inFlight == 0 && t.held {
-		select {
-		case t.landed <- struct{}{}:
-		default:
-		}
+		signal(t.landed)
 	}
 }
 
@@ -81,54 +78,54 @@ func (b *buffer) hold(t *topic) {
 
 // steer sends a held topic's entries until none waits.
 func (b *buffer) steer(t *topic) {
-	window := math.MaxInt / 2 // the most entries to risk in one run
-	for {
+	const unlimited = math.MaxInt / 2
+	for window := unlimited; ; window = min(2*window, unlimited) {
 		if returned := b.recall(t); returned > 0 {
 			window = max(returned/2, 1)
 		}
-		err := b.prepare(t)
-		for more := true; more; {
-			b.mu.Lock()
-			if len(t.returned) > 0 {
-				b.mu.Unlock()
-				break
-			}
-			if len(t.waiting) == 0 {
-				b.release(t)
-				b.mu.Unlock()
-				return
-			}
-			n := 0
-			for n < min(window, len(t.waiting)) && t.waiting[n].size <= t.room {
-				n++
-			}
-			switch {
-			case err != nil:
-				run := t.take(len(t.waiting))
-				b.mu.Unlock()
-				for _, e := range run {
-					b.settle(e, err)
-				}
-				more = false
-			case n > 0 && window > 1:
-				run := t.take(n)
-				t.inFlight += n
-				b.mu.Unlock()
-				produce(run)
-				b.hurry()
-				more = n < window // a full window must be answered before it grows
-			case t.inFlight > 0:
-				b.mu.Unlock()
-				more = false
-			default:
-				e := t.take(1)[0]
-				b.mu.Unlock()
-				b.settle(e, b.sendAlone(t, e))
-				more = false
-			}
+		if b.release(t) {
+			return
 		}
-		window = min(2*window, math.MaxInt/2)
+		if err := b.prepare(t); err != nil {
+			b.mu.Lock()
+			run := t.take(len(t.waiting))
+			b.mu.Unlock()
+			for _, e := range run {
+				b.settle(e, err)
+			}
+		} else if b.advance(t, window) {
+			return
+		}
 	}
+}
+
+// advance sends waiting entries until it needs an answer: to a full window, or
+// before an entry that must go alone. It reports whether it released the topic.
+func (b *buffer) advance(t *topic, window int) bool {
+	for !b.release(t) {
+		b.mu.Lock()
+		n := 0
+		for window > 1 && n < min(window, len(t.waiting)) && t.waiting[n].size <= t.room {
+			n++
+		}
+		if len(t.returned) > 0 || n == 0 && t.inFlight > 0 {
+			b.mu.Unlock()
+			return false
+		}
+		run := t.take(max(n, 1))
+		t.inFlight += n
+		b.mu.Unlock()
+		if n == 0 {
+			b.settle(run[0], b.sendAlone(t, run[0]))
+			return false
+		}
+		produce(run)
+		b.clients.hurry()
+		if n == window {
+			return false
+		}
+	}
+	return true
 }
 
 func (t *topic) take(n int) []*entry {
@@ -137,13 +134,24 @@ func (t *topic) take(n int) []*entry {
 	return run
 }
 
-// release lets entries through again. It needs the lock.
-func (b *buffer) release(t *topic) {
+// release lets entries through again if none waits, and reports whether it did.
+func (b *buffer) release(t *topic) bool {
+	b.mu.Lock()
+	if len(t.waiting)+len(t.returned) > 0 {
+		b.mu.Unlock()
+		return false
+	}
 	t.held, t.waiting = false, nil
-	if t.client == nil { // names that lead nowhere are not remembered
+	unused := t.client
+	if t.limit == nil { // names that lead nowhere are not remembered
 		delete(b.topics, t.name)
 		b.recent = nil
+	} else {
+		unused = nil
 	}
+	b.mu.Unlock()
+	b.clients.release(unused)
+	return true
 }
 
 // recall waits until nothing is in flight, learns from what came back, and puts
@@ -152,7 +160,7 @@ func (b *buffer) recall(t *topic) int {
 	b.mu.Lock()
 	for t.inFlight > 0 {
 		b.mu.Unlock()
-		b.hurry()
+		b.clients.hurry()
 		<-t.landed
 		b.mu.Lock()
 	}
@@ -198,40 +206,21 @@ func (b *buffer) forget(t *topic) {
 // takes. Nothing may be in flight.
 func (b *buffer) prepare(t *topic) error {
 	if t.limit == nil {
-		b.mu.Lock()
-		idle := t.held && len(t.waiting) == 0
-		b.mu.Unlock()
-		if idle {
-			b.use(t, nil, 0)
-			return nil
-		}
 		err := b.clients.with(single, func(c *client) (err error) {
 			t.limit, err = outgoing.Lookup(b.life, c.Client, t.name)
 			return err
 		})
 		if err != nil {
-			b.use(t, nil, 0)
 			return err
 		}
 	}
 	c, err := b.clients.acquire(kind(t.limit.Batch()))
 	if err != nil {
-		t.limit = nil
-		b.use(t, nil, 0)
 		return err
 	}
-	b.use(t, c, t.limit.Room())
+	b.clients.release(t.client)
+	t.client, t.room = c, t.limit.Room()
 	return nil
-}
-
-func (b *buffer) use(t *topic, c *client, room int) {
-	b.mu.Lock()
-	old := t.client
-	t.client, t.room = c, room
-	b.mu.Unlock()
-	if old != nil {
-		b.clients.release(old)
-	}
 }
 
 // sendAlone has a broker judge one entry, and returns the outcome.
@@ -239,6 +228,9 @@ func (b *buffer) sendAlone(t *topic, e *entry) error {
 	limit := t.limit
 	if e.size > t.room {
 		limit.Refresh(b.life, t.client.Client)
+		if err := b.prepare(t); err != nil {
+			return err
+		}
 	}
 	send := func(c *client) error {
 		e.Context = nil
