@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/consumer"
+)
+
+// numberCodec stores a number in the first eight bytes of a value.
+type numberCodec struct{}
+
+func (numberCodec) Encode(_ context.Context, r *sluice.Record, n int) error {
+	r.Value = encodeNumber(n)
+	return nil
+}
+
+func (numberCodec) Decode(_ context.Context, r *sluice.Record, n *int) error {
+	if len(r.Value) < 8 {
+		return errors.New("not a number")
+	}
+	*n = decodeNumber(r.Value)
+	return nil
+}
+
+func encodeNumber(n int) []byte { return binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(n)) }
+func decodeNumber(b []byte) int { return int(binary.BigEndian.Uint64(b)) }
+
+func (t *trial) franz(opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(opts, kgo.SeedBrokers(t.Kafka.Brokers...))...)
+}
+
+// fill makes a topic and writes the trial's records with franz-go's defaults: snappy, and Java's partitioner.
+func fill(partitions int, record func(i int) *kgo.Record) func(context.Context, *trial) (string, error) {
+	return func(ctx context.Context, t *trial) (string, error) {
+		topic, err := t.Topic(ctx, "bench", partitions)
+		if err != nil {
+			return "", err
+		}
+		client, err := t.franz(kgo.DefaultProduceTopic(topic), kgo.MaxBufferedRecords(100_000), kgo.MaxBufferedBytes(64<<20))
+		if err != nil {
+			return "", err
+		}
+		defer client.Close()
+		var failures firstError
+		for i := range t.records {
+			client.Produce(ctx, record(i), func(_ *kgo.Record, err error) { failures.add(err) })
+		}
+		return topic, errors.Join(client.Flush(ctx), failures.err())
+	}
+}
+
+type firstError struct{ first atomic.Pointer[error] }
+
+func (f *firstError) add(err error) {
+	if err != nil {
+		f.first.CompareAndSwap(nil, new(err))
+	}
+}
+
+func (f *firstError) err() error {
+	if err := f.first.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// runSluice consumes the trial's topic in a new group until ctx ends.
+func runSluice[T any](ctx context.Context, t *trial, cfg consumer.Config[T]) error {
+	cfg.Group, cfg.Topics = t.Name("bench"), []string{t.topic}
+	c, err := consumer.New(t.Kafka, cfg)
+	if err != nil {
+		return err
+	}
+	return c.Run(ctx)
+}
+
+// pollFranz hands each poll of a new group to f until ctx ends. The client commits
+// in the background what earlier polls returned, so only after it was processed.
+func pollFranz(ctx context.Context, t *trial, f func(kgo.Fetches) error) error {
+	client, err := t.franz(kgo.ConsumerGroup(t.Name("bench")), kgo.ConsumeTopics(t.topic),
+		kgo.FetchMaxWait(100*time.Millisecond), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for {
+		fetches := client.PollFetches(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err := errors.Join(fetches.Err(), f(fetches)); err != nil {
+			return fmt.Errorf("polling: %w", err)
+		}
+	}
+}

@@ -1,0 +1,103 @@
+// Command bench measures Sluice beside its peers, on real Kafka and Redis.
+//
+//	eval "$(.ci/services up)"
+//	go run -C internal/bench . -quick
+//
+// Every measurement runs in a process of its own, the contestants of a row take
+// turns, and a measurement counts only if every record arrived once.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// suites are what the benchmark can run. Each file adds its own.
+var suites []suite
+
+type options struct {
+	only        string
+	rounds      int
+	scale       float64
+	json        bool
+	chart       string
+	profileDir  string
+	contestants string
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.only, "only", "", "run the rows whose names start with this `prefix`; wide/ rows run only when asked for")
+	flag.IntVar(&o.rounds, "rounds", 5, "measurements of each contestant")
+	flag.Float64Var(&o.scale, "scale", 1, "multiply the workloads' sizes by this")
+	quick := flag.Bool("quick", false, "three rounds at a tenth of the size, which takes a few minutes")
+	flag.BoolVar(&o.json, "json", false, "print a JSON line for each row in place of the table")
+	flag.StringVar(&o.chart, "chart", "", "also draw the ratios in this SVG `file`")
+	flag.StringVar(&o.profileDir, "profile", "", "write CPU, allocation and mutex profiles of each contestant to this `directory`")
+	flag.StringVar(&o.contestants, "contestants", "", "run only the contestants whose names contain this `text`")
+	flag.Parse()
+	if *quick {
+		o.rounds, o.scale = 3, o.scale/10
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	var err error
+	if text := os.Getenv(jobVariable); text != "" {
+		var j job
+		if err = json.Unmarshal([]byte(text), &j); err == nil {
+			err = j.runHere(ctx)
+		}
+	} else {
+		err = o.run(ctx)
+	}
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (o options) run(ctx context.Context) error {
+	switch {
+	case os.Getenv("SLUICE_TEST_KAFKA") == "" || os.Getenv("SLUICE_TEST_REDIS") == "":
+		return errors.New(`real servers are needed: run eval "$(.ci/services up)", or set SLUICE_TEST_KAFKA and SLUICE_TEST_REDIS`)
+	case o.rounds < 1 || !(o.scale > 0) || flag.NArg() > 0:
+		return errors.New("-rounds and -scale must be positive, and there are no arguments")
+	}
+	var results []comparison
+	for _, s := range suites {
+		rows := slices.DeleteFunc(slices.Clone(s.rows), func(r row) bool {
+			return !strings.HasPrefix(r.name, o.only) || o.only == "" && strings.HasPrefix(r.name, "wide/")
+		})
+		if len(rows) == 0 {
+			continue
+		}
+		samples, err := o.measure(ctx, s, rows)
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+		for _, r := range rows {
+			results = append(results, compare(r, samples))
+		}
+	}
+	if len(results) == 0 {
+		return fmt.Errorf("no row starts with %q", o.only)
+	}
+	if o.chart != "" {
+		if err := os.WriteFile(o.chart, chart(results), 0o644); err != nil {
+			return err
+		}
+	}
+	if o.json {
+		return printJSON(os.Stdout, results)
+	}
+	return printTable(os.Stdout, results)
+}

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"html"
+	"io"
+	"math"
+	"slices"
+	"text/tabwriter"
+	"time"
+)
+
+// summary is one contestant's rounds.
+type summary struct {
+	name   string
+	median sample
+	spread float64 // the range of the scores, as a part of their median
+}
+
+func summarize(name string, samples []sample) summary {
+	if len(samples) == 0 {
+		return summary{name: name, median: sample{Unavailable: "not run"}}
+	}
+	sorted := slices.SortedFunc(slices.Values(samples), func(a, b sample) int { return cmp.Compare(a.Score, b.Score) })
+	s := summary{name: name, median: sorted[len(sorted)/2]}
+	if s.median.Score != 0 {
+		s.spread = float64((sorted[len(sorted)-1].Score - sorted[0].Score) / s.median.Score)
+	}
+	return s
+}
+
+// comparison is a row's result. Its ratio is zero if a side was not measured.
+type comparison struct {
+	row
+	our    summary
+	others []summary // best first
+	ratio  float64
+}
+
+func compare(r row, samples map[string][]sample) comparison {
+	c := comparison{row: r, our: summarize(r.ours, samples[r.ours])}
+	c.unit = cmp.Or(c.unit, "records/s")
+	merit := func(s summary) float64 {
+		if r.lower && s.median.Score != 0 {
+			return 1 / float64(s.median.Score)
+		}
+		return float64(s.median.Score)
+	}
+	for _, name := range r.theirs {
+		c.others = append(c.others, summarize(name, samples[name]))
+	}
+	slices.SortStableFunc(c.others, func(a, b summary) int { return cmp.Compare(merit(b), merit(a)) })
+	if best := merit(c.others[0]); best > 0 {
+		c.ratio = merit(c.our) / best
+	}
+	return c
+}
+
+func (s score) String() string {
+	switch {
+	case s >= 1e6:
+		return fmt.Sprintf("%.2fM", float64(s)/1e6)
+	case s >= 1e4:
+		return fmt.Sprintf("%.0fk", float64(s)/1e3)
+	}
+	return fmt.Sprintf("%.4g", float64(s))
+}
+
+func (s sample) String() string {
+	return cmp.Or(s.Unavailable, fmt.Sprintf("%v (%v CPU each, %d MB)", s.Score, s.CPU, s.PeakBytes>>20))
+}
+
+// printTable writes Markdown that also lines up on a terminal.
+func printTable(out io.Writer, results []comparison) error {
+	w := tabwriter.NewWriter(out, 0, 0, 1, ' ', 0)
+	fmt.Fprintln(w, "| Row\t| Contestant\t| Median\t| Spread\t| CPU each\t| Peak MB\t| Ratio\t| Target\t|")
+	fmt.Fprintln(w, "| ---\t| ---\t| ---\t| ---\t| ---\t| ---\t| ---\t| ---\t|")
+	line := func(row string, s summary, unit, ratio, target string) {
+		figures := s.median.Unavailable + "\t|\t|\t|"
+		if m := s.median; m.Unavailable == "" {
+			precision := time.Duration(math.Pow10(max(int(math.Log10(float64(m.CPU+1)))-2, 0)))
+			figures = fmt.Sprintf("%v %s\t| %.0f%%\t| %v\t| %d", m.Score, unit, 100*s.spread, m.CPU.Round(precision), m.PeakBytes>>20)
+		}
+		fmt.Fprintf(w, "| %s\t| %s\t| %s\t| %s\t| %s\t|\n", row, s.name, figures, ratio, target)
+	}
+	for _, c := range results {
+		ratio, target := "unmeasured", ""
+		if c.ratio > 0 {
+			ratio = fmt.Sprintf("%.2f", c.ratio)
+		}
+		if c.target > 0 {
+			target = fmt.Sprint(c.target)
+			if c.ratio > 0 && c.ratio < c.target {
+				target += " missed"
+			}
+		}
+		line(c.name, c.our, c.unit, ratio, target)
+		for _, other := range c.others {
+			line("", other, c.unit, "", "")
+		}
+	}
+	return w.Flush()
+}
+
+func printJSON(out io.Writer, results []comparison) error {
+	for _, c := range results {
+		line := struct {
+			Row    string   `json:"row"`
+			Ours   score    `json:"ours"`
+			Theirs *score   `json:"theirs"`
+			Ratio  *float64 `json:"ratio"`
+			Target float64  `json:"target,omitempty"`
+			Unit   string   `json:"unit"`
+			Peer   string   `json:"peer"`
+		}{Row: c.name, Ours: c.our.median.Score, Target: c.target, Unit: c.unit, Peer: c.others[0].name}
+		if c.ratio > 0 {
+			line.Theirs, line.Ratio = &c.others[0].median.Score, &c.ratio
+		}
+		if err := json.NewEncoder(out).Encode(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// chart draws each ratio as a bar from 1, on a logarithmic scale, with a mark at its target.
+func chart(results []comparison) []byte {
+	const one, perDoubling, step = 460, 70, 26
+	x := func(ratio float64) float64 { return one + perDoubling*math.Log2(min(max(ratio, 0.5), 32)) }
+	results = slices.DeleteFunc(slices.Clone(results), func(c comparison) bool { return c.ratio == 0 })
+	height := step*len(results) + 50
+	var svg bytes.Buffer
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 %d" font-family="sans-serif" font-size="13">`+"\n", height)
+	fmt.Fprintln(&svg, `<rect width="100%" height="100%" fill="#fff"/>`)
+	fmt.Fprintln(&svg, `<text x="10" y="20" font-weight="bold">Sluice divided by the other side (log scale; right is better; the black mark is the target)</text>`)
+	for i, c := range results {
+		y, end := 36+step*i, x(c.ratio)
+		fmt.Fprintf(&svg, `<text x="10" y="%d">%s <tspan fill="#666">against %s</tspan></text>`+"\n", y+13, html.EscapeString(c.name), html.EscapeString(c.others[0].name))
+		fmt.Fprintf(&svg, `<rect x="%.0f" y="%d" width="%.0f" height="17" fill="#2a7ab9"/>`+"\n", min(end, one), y, math.Abs(end-one))
+		label := max(end, one)
+		if c.target > 0 {
+			fmt.Fprintf(&svg, `<rect x="%.0f" y="%d" width="2" height="21"/>`+"\n", x(c.target)-1, y-2)
+			label = max(label, x(c.target))
+		}
+		fmt.Fprintf(&svg, `<text x="%.0f" y="%d">%.2f×</text>`+"\n", label+6, y+13, c.ratio)
+	}
+	fmt.Fprintf(&svg, `<path d="M%d 30V%d" stroke="#999"/></svg>`+"\n", one, height-10)
+	return svg.Bytes()
+}

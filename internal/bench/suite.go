@@ -1,0 +1,208 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sluice/sluice/sluicetest"
+)
+
+// suite is one workload, the contestants that run it, and the rows that compare them.
+type suite struct {
+	name    string
+	records int // at scale 1
+	// fill, if set, makes the topic that every contestant reads.
+	fill        func(ctx context.Context, t *trial) (topic string, err error)
+	contestants map[string]contestant
+	rows        []row
+}
+
+// contestant runs the workload once, and fails unless every record arrived once.
+type contestant func(ctx context.Context, t *trial) (score, error)
+
+// score is a contestant's result, in its row's unit.
+type score float64
+
+func perSecond(records int, took time.Duration) score {
+	return score(float64(records) / took.Seconds())
+}
+
+// row compares one contestant with the best of some others.
+type row struct {
+	name   string
+	ours   string
+	theirs []string
+	target float64 // for the ratio; zero if there is none
+	unit   string  // the default is records/s
+	lower  bool    // a lower score is better
+}
+
+// errUnavailable is wrapped by a contestant that cannot be installed here.
+var errUnavailable = errors.New("not available")
+
+// trial is what a contestant works with.
+type trial struct {
+	*sluicetest.Env
+	records int
+	topic   string
+}
+
+// job names one measurement to the process that makes it.
+type job struct {
+	Suite, Contestant string
+	Records           int
+	Topic, ProfileDir string
+}
+
+const jobVariable = "SLUICE_BENCH_JOB"
+
+type sample struct {
+	Score       score
+	CPU         time.Duration // for each record, in the client's process
+	PeakBytes   int64
+	Unavailable string
+}
+
+// measure runs the contestants of the rows in turn, for every round.
+func (o options) measure(ctx context.Context, s suite, rows []row) (map[string][]sample, error) {
+	env, err := sluicetest.Start()
+	if err != nil {
+		return nil, err
+	}
+	defer env.Close()
+	j := job{Suite: s.name, Records: max(int(float64(s.records)*o.scale), 100), ProfileDir: o.profileDir}
+	if s.fill != nil {
+		fmt.Fprintf(os.Stderr, "%s: writing %d records\n", s.name, j.Records)
+		if j.Topic, err = s.fill(ctx, &trial{Env: env, records: j.Records}); err != nil {
+			return nil, err
+		}
+	}
+	var names []string
+	for _, r := range rows {
+		for _, name := range append([]string{r.ours}, r.theirs...) {
+			if !slices.Contains(names, name) && strings.Contains(name, o.contestants) {
+				names = append(names, name)
+			}
+		}
+	}
+	samples := map[string][]sample{}
+	for round := range o.rounds {
+		for i := range names {
+			j.Contestant = names[(i+round)%len(names)] // no one always goes first
+			got, err := j.runApart(ctx)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", j.Contestant, err)
+			}
+			samples[j.Contestant] = append(samples[j.Contestant], got)
+			fmt.Fprintf(os.Stderr, "%s %d/%d %s: %s\n", s.name, round+1, o.rounds, j.Contestant, got)
+		}
+	}
+	return samples, nil
+}
+
+func (j job) runApart(ctx context.Context) (got sample, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return got, err
+	}
+	text, err := json.Marshal(j)
+	if err != nil {
+		return got, err
+	}
+	cmd := exec.CommandContext(ctx, self)
+	cmd.Env, cmd.Stderr = append(os.Environ(), jobVariable+"="+string(text)), os.Stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that it cleans up
+	cmd.WaitDelay = 10 * time.Second
+	out, err := cmd.Output()
+	if err != nil {
+		return got, err
+	}
+	return got, json.Unmarshal(out, &got)
+}
+
+func (j job) runHere(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	defer cancel()
+	env, err := sluicetest.Start()
+	if err != nil {
+		return err
+	}
+	defer env.Close()
+	env.Kafka.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+	if j.ProfileDir != "" {
+		stop, err := profile(filepath.Join(j.ProfileDir, strings.NewReplacer("/", "-", " ", "-").Replace(j.Suite+"-"+j.Contestant)))
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+
+	s := suites[slices.IndexFunc(suites, func(s suite) bool { return s.name == j.Suite })]
+	var got sample
+	got.Score, err = s.contestants[j.Contestant](ctx, &trial{env, j.Records, j.Topic})
+	if errors.Is(err, errUnavailable) {
+		got.Unavailable = err.Error()
+	} else if err != nil {
+		return err
+	}
+	used := cmp.Or(measured, usage())
+	got.CPU, got.PeakBytes = used.cpu/time.Duration(j.Records), used.peak
+	return json.NewEncoder(os.Stdout).Encode(got)
+}
+
+// measured is this process's usage when stopMeasuring was called.
+var measured resources
+
+type resources struct {
+	cpu  time.Duration
+	peak int64
+}
+
+// stopMeasuring keeps the checking that follows out of a contestant's CPU and memory.
+func stopMeasuring() { measured = usage() }
+
+// usage counts this process and its children.
+func usage() (total resources) {
+	for _, who := range []int{syscall.RUSAGE_SELF, syscall.RUSAGE_CHILDREN} {
+		var u syscall.Rusage
+		if syscall.Getrusage(who, &u) == nil {
+			total.cpu += time.Duration(u.Utime.Nano() + u.Stime.Nano())
+			total.peak = max(total.peak, u.Maxrss)
+		}
+	}
+	if runtime.GOOS != "darwin" { // which counts bytes
+		total.peak *= 1024
+	}
+	return total
+}
+
+func profile(base string) (stop func(), err error) {
+	cpu, err := os.Create(base + ".cpu.prof")
+	if err != nil {
+		return nil, err
+	}
+	runtime.SetMutexProfileFraction(100)
+	return func() {
+		pprof.StopCPUProfile()
+		cpu.Close()
+		for _, name := range []string{"allocs", "mutex"} {
+			if f, err := os.Create(base + "." + name + ".prof"); err == nil {
+				_ = pprof.Lookup(name).WriteTo(f, 0) // a short file tells its reader
+				f.Close()
+			}
+		}
+	}, pprof.StartCPUProfile(cpu)
+}
