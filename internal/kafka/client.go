@@ -5,7 +5,9 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -22,6 +24,8 @@ import (
 // StartTimeout bounds each check that is made at start.
 const StartTimeout = 8 * time.Second
 
+var errSilent = fmt.Errorf("no answer within %v: %w", StartTimeout, context.DeadlineExceeded)
+
 // Connect returns a client once a broker has answered it and accepted its
 // credentials. The options override those of cfg.
 func Connect(ctx context.Context, cfg sluice.Config, opts ...kgo.Opt) (*kgo.Client, error) {
@@ -29,7 +33,7 @@ func Connect(ctx context.Context, cfg sluice.Config, opts ...kgo.Opt) (*kgo.Clie
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, StartTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, StartTimeout, errSilent)
 	defer cancel()
 	// Ping can outlast its context while a silent server holds up the handshake.
 	answer := make(chan error, 1)
@@ -41,6 +45,11 @@ func Connect(ctx context.Context, cfg sluice.Config, opts ...kgo.Opt) (*kgo.Clie
 	}
 	if err != nil {
 		client.Close()
+		if errors.Is(context.Cause(ctx), errSilent) {
+			err = errSilent
+		} else if errors.Is(err, io.EOF) && cfg.SASL != nil {
+			err = fmt.Errorf("the broker hung up, as some do on refusing credentials: %w", err)
+		}
 		return nil, fmt.Errorf("connecting to Kafka at %s: %w", strings.Join(cfg.Brokers, ","), err)
 	}
 	return client, nil
