@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/dlq"
+	"github.com/sluice/sluice/examples/internal/demo"
+)
+
+func filterFlags(flags *flag.FlagSet, topic *string, f *dlq.Filter) {
+	flags.StringVar(topic, "topic", "", "the dead-letter topic")
+	flags.StringVar(&f.Group, "group", "", "only letters that this group failed")
+	flags.StringVar(&f.Cause, "cause", "", "only letters whose error contains this `text`")
+	flags.Func("key", "only letters with this `key`", func(s string) error { f.Key = []byte(s); return nil })
+	flags.Func("since", "only letters that failed at or after a `time`: "+timeForms, func(s string) (err error) {
+		f.Since, err = parseTime(s)
+		return err
+	})
+	flags.Func("until", "only letters that failed before a `time`", func(s string) (err error) {
+		f.Until, err = parseTime(s)
+		return err
+	})
+	listFlag(flags, &f.Positions, "position", "only the letter at, or from, this `topic/partition/offset`", sluice.ParsePosition)
+}
+
+// printLetter prints one line. Whatever came from a record is escaped, and so is
+// the cause, which often quotes one.
+func printLetter(l dlq.Letter) {
+	if l.Origin.Topic == "" {
+		fmt.Printf("%s key=%s (not written by a Router)\n", l.Record.Position, escape(l.Record.Key))
+		return
+	}
+	fmt.Printf("%s failed=%s group=%s origin=%s key=%s cause=%s\n", l.Record.Position, l.FailedAt.UTC().Format(time.RFC3339),
+		demo.Escape(l.Group), demo.Escape(l.Origin.String()), escape(l.Record.Key), demo.Escape(l.Cause))
+}
+
+func escape(data []byte) string {
+	if data == nil {
+		return "(none)"
+	}
+	return demo.Escape(data)
+}
+
+func listLetters(ctx context.Context, flags *flag.FlagSet, args []string) error {
+	var topic string
+	var filter dlq.Filter
+	filterFlags(flags, &topic, &filter)
+	kafka, err := parse(flags, args)
+	if err := errors.Join(err, required(flags, "topic")); err != nil {
+		return err
+	}
+	count := 0
+	for letter, err := range dlq.Read(ctx, kafka, topic, filter) {
+		if err != nil {
+			return err
+		}
+		printLetter(letter)
+		count++
+	}
+	fmt.Printf("dead letters: %d\n", count)
+	return nil
+}
+
+func showLetter(ctx context.Context, flags *flag.FlagSet, args []string) error {
+	kafka, err := parse(flags, args, "TOPIC/PARTITION/OFFSET")
+	if err != nil {
+		return err
+	}
+	at, err := sluice.ParsePosition(flags.Arg(0))
+	if err != nil {
+		return err
+	}
+	for l, err := range dlq.Read(ctx, kafka, at.Topic, dlq.Filter{Positions: []sluice.Position{at}}) {
+		if err != nil {
+			return err
+		}
+		table := newTable()
+		fmt.Fprintf(table, "position\t%s\n", l.Record.Position)
+		if l.Origin.Topic != "" {
+			fmt.Fprintf(table, "origin\t%s\ngroup\t%s\n", demo.Escape(l.Origin.String()), demo.Escape(l.Group))
+			fmt.Fprintf(table, "failed\t%s\nattempts\t%d\n", l.FailedAt.UTC().Format(time.RFC3339), l.Attempts)
+			fmt.Fprintf(table, "failed a replay\t%t\ncause\t%s\n", l.Replayed, demo.Escape(l.Cause))
+		}
+		for _, h := range l.Record.Headers {
+			fmt.Fprintf(table, "header\t%s: %s\n", demo.Escape(h.Key), escape(h.Value))
+		}
+		fmt.Fprintf(table, "key\t%s\nvalue\t%s\n", escape(l.Record.Key), escape(l.Record.Value))
+		return table.Flush()
+	}
+	return fmt.Errorf("there is no record at %s", at)
+}
+
+func replayLetters(ctx context.Context, flags *flag.FlagSet, args []string) error {
+	cfg := dlq.ReplayConfig{OnLetter: printLetter}
+	filterFlags(flags, &cfg.Topic, &cfg.Filter)
+	flags.Float64Var(&cfg.Rate, "rate", 0, "the most letters per second (default: no limit)")
+	flags.BoolVar(&cfg.DryRun, "dry-run", false, "list the letters without replaying them")
+	kafka, err := parse(flags, args)
+	if err := errors.Join(err, required(flags, "topic", "group")); err != nil {
+		return err
+	}
+	report, err := dlq.Replay(ctx, kafka, cfg)
+	verb := "replayed"
+	if cfg.DryRun {
+		verb = "would replay"
+	}
+	fmt.Printf("%s: %d, replayed before: %d\n", verb, report.Replayed, report.Earlier)
+	return err
+}

@@ -1,0 +1,79 @@
+// Command admin is for whoever is on call: it shows a group's lag, moves its
+// offsets, reads and replays dead letters, and looks ids up in the dedup store.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/examples/internal/demo"
+)
+
+const usage = `Usage: admin COMMAND [flags] [operand]
+
+  lag -group G [-topic T]                  how far behind a group is
+  reset -group G -topic T -to WHERE        move a stopped group's offsets
+  dlq list -topic DLQ [filters]            list dead letters
+  dlq show TOPIC/PARTITION/OFFSET          print one dead letter in full
+  dlq replay -topic DLQ -group G [filters] hand dead letters back to the group that failed them
+  dedup get -group G -topic T ID           say whether an id is absent, busy or done
+  dedup forget -group G -topic T ID        let an id be handled again
+  (none)                                   a tour of these commands, on test servers
+
+Add -h to a command for its flags. Kafka is named by -config, or else by
+KAFKA_BOOTSTRAP_SERVERS (default localhost:9092) and the other KAFKA_ variables.
+Redis is named by REDIS_URL (default redis://localhost:6379).
+`
+
+var commands = demo.Commands{
+	"lag": lag, "reset": reset,
+	"dlq list": listLetters, "dlq show": showLetter, "dlq replay": replayLetters,
+	"dedup get": getID, "dedup forget": forgetID,
+}
+
+func main() {
+	commands[""] = tour
+	demo.Main(usage, commands)
+}
+
+// parse adds -config to a command's flags, parses them, and reads the connection.
+func parse(flags *flag.FlagSet, args []string, operands ...string) (sluice.Config, error) {
+	file := flags.String("config", "", "read the connection from this client.properties `file`")
+	demo.Parse(flags, args, operands...)
+	return demo.Kafka(*file)
+}
+
+// required names the first of the flags that was not given.
+func required(flags *flag.FlagSet, names ...string) error {
+	given := map[string]bool{}
+	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	for _, name := range names {
+		if !given[name] {
+			return fmt.Errorf("%s needs -%s", flags.Name(), name)
+		}
+	}
+	return nil
+}
+
+// listFlag defines a flag that may be repeated, or hold several values with commas.
+func listFlag[T any](flags *flag.FlagSet, list *[]T, name, usage string, parse func(string) (T, error)) {
+	flags.Func(name, usage+"; may be repeated", func(text string) error {
+		for item := range strings.SplitSeq(text, ",") {
+			value, err := parse(strings.TrimSpace(item))
+			if err != nil {
+				return err
+			}
+			*list = append(*list, value)
+		}
+		return nil
+	})
+}
+
+func asText(s string) (string, error) { return s, nil }
+
+// newTable aligns tab-separated rows, once the caller flushes it.
+func newTable() *tabwriter.Writer { return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) }
