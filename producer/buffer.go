@@ -36,6 +36,7 @@ type buffer struct {
 	uncalled  int           // cost of the entries that await their callback
 	room      chan struct{} // closed when a sender should look again; nil if none waits
 	starved   bool          // a callback is among those that wait for room
+	stage
 	callbacks
 }
 
@@ -48,20 +49,22 @@ func newBuffer(clients *clients, budget int) *buffer {
 		cohort:  newCohort(),
 	}
 	b.life, b.end = context.WithCancel(context.Background())
+	b.timer = time.AfterFunc(time.Hour, b.onTimer) // push sets it
+	b.timer.Stop()
 	return b
 }
 
 func notSent(cause error) error { return fmt.Errorf("producer: not sent: %w", cause) }
 
-// add takes all of the entries, and overwrites the slice, or else returns an error.
+// add takes all of the entries, or else returns an error.
 func (b *buffer) add(ctx context.Context, run []*entry) error {
 	if err := b.lockWithRoom(ctx); err != nil {
 		return err
 	}
-	direct := run[:0]
 	for _, e := range run {
 		t := b.topic(e.Topic)
 		e.topic, e.cohort, e.size = t, b.cohort, e.WireBytes()
+		b.stamp(e)
 		b.cohort.pending++
 		b.unsettled += e.cost()
 		if t.held || e.size > t.room {
@@ -69,19 +72,12 @@ func (b *buffer) add(ctx context.Context, run []*entry) error {
 			b.hold(t)
 		} else {
 			t.inFlight++
-			direct = append(direct, e)
+			b.push(e)
 		}
 	}
+	b.feed()
 	b.mu.Unlock()
-	produce(direct)
 	return nil
-}
-
-// produce hands over entries that are counted as in flight, which keeps their topic's client in place.
-func produce(run []*entry) {
-	for _, e := range run {
-		e.topic.client.Produce(context.Background(), &e.Record.Record, e.promise)
-	}
 }
 
 // lockWithRoom returns nil with the lock held once there is room.
@@ -110,7 +106,7 @@ func (b *buffer) lockWithRoom(ctx context.Context) error {
 		}
 		room := b.room
 		b.mu.Unlock()
-		b.clients.hurry()
+		b.hurry()
 		select {
 		case <-room:
 		case <-ctx.Done():
@@ -218,7 +214,7 @@ func (b *buffer) flush(ctx context.Context) error {
 	c.next = b.cohort
 	c.leave()
 	b.mu.Unlock()
-	b.clients.hurry()
+	b.hurry()
 	if !wait(ctx, c.done) {
 		return fmt.Errorf("producer: messages are still unacknowledged: %w", outcomeUnknown(ctx.Err()))
 	}

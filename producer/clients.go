@@ -44,8 +44,9 @@ type client struct {
 	kind  kind
 	users int
 
-	// These are nil unless it batches.
+	// These are zero unless it batches.
 	fence  *fence
+	linger time.Duration
 	urgent chan struct{} // asks for the linger to be cut short
 	stop   func()        // ends the goroutine that does so
 }
@@ -156,7 +157,7 @@ func (cs *clients) close() {
 	cs.current, cs.open = nil, nil
 }
 
-// hurry has what is buffered sent now, because someone waits for it.
+// hurry has the clients send what they hold without lingering.
 func (cs *clients) hurry() {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
@@ -175,7 +176,7 @@ func signal(ch chan<- struct{}) {
 // serveUrgent answers each signal with a flush, during which nothing lingers.
 // The flush is cut short, or a stream that never drains would never linger again.
 func (c *client) serveUrgent() {
-	linger, _ := c.OptValue(kgo.ProducerLinger).(time.Duration)
+	c.linger, _ = c.OptValue(kgo.ProducerLinger).(time.Duration)
 	life, end := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	c.urgent, c.stop = make(chan struct{}, 1), func() {
@@ -185,7 +186,7 @@ func (c *client) serveUrgent() {
 	running.Go(func() {
 		for wait(life, c.urgent) && life.Err() == nil {
 			if c.BufferedProduceRecords() > 0 {
-				ctx, cancel := context.WithTimeout(life, linger)
+				ctx, cancel := context.WithTimeout(life, c.linger)
 				_ = c.Flush(ctx) // outcomes reach the promises
 				cancel()
 			}

@@ -92,7 +92,7 @@ func (b *buffer) await(ctx context.Context, c *call) ([]sluice.Position, []error
 	if len(c.positions) == 0 {
 		return nil, nil
 	}
-	b.clients.hurry()
+	b.hurry()
 	select {
 	case <-c.done:
 	case <-ctx.Done():

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/outgoing"
@@ -63,7 +62,7 @@ func (p *Producer[T]) SendBatch(ctx context.Context, messages []Message[T]) ([]s
 }
 
 func (p *Producer[T]) send(ctx context.Context, messages []Message[T]) ([]sluice.Position, []error) {
-	// Messages enter the buffer in runs, which share a lock and a reading of the clock.
+	// Messages enter the buffer in runs, which share a lock.
 	const runLength, runBytes = 128, 64 << 10
 	var space [runLength]*entry
 	c := newCall(len(messages))
@@ -72,16 +71,13 @@ func (p *Producer[T]) send(ctx context.Context, messages []Message[T]) ([]sluice
 			p.buffer.reject(c, next, len(messages), notSent(err))
 			break
 		}
-		run, now := space[:0], time.Now()
+		run := space[:0]
 		for bytes := 0; next < len(messages) && len(run) < runLength && bytes < runBytes; next++ {
 			e := newEntry()
 			if err := p.encoder.Encode(ctx, (*outgoing.Message[T])(&messages[next]), &e.Record); err != nil {
 				e.recycle()
 				p.buffer.reject(c, next, next+1, err)
 				continue
-			}
-			if e.Timestamp.IsZero() {
-				e.Timestamp = now
 			}
 			e.call, e.index = c, next
 			run, bytes = append(run, e), bytes+e.Bytes()

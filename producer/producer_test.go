@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -190,6 +191,55 @@ func TestCallsThatWaitDoNotLinger(t *testing.T) {
 		}
 		wg.Wait()
 	}
+}
+
+func TestALoneAsyncMessageNeedsNoFlush(t *testing.T) {
+	t.Parallel()
+	env := sluicetest.New(t)
+	p, topic := raw(t, env)
+	done, errs := outcomes(1)
+	var before []time.Time
+	for range 5 {
+		before = append(before, time.Now().Truncate(time.Millisecond))
+		p.SendAsync(t.Context(), text("alone"), done)
+		require.NoError(t, testkit.Receive(t, errs))
+	}
+	for i, r := range testkit.Read(t, env, topic, 5) {
+		require.WithinRange(t, r.Timestamp, before[i], time.Now())
+	}
+}
+
+func TestEachGoroutinesMessagesKeepTheirOrderAcrossTheThreeCalls(t *testing.T) {
+	t.Parallel()
+	env := sluicetest.New(t)
+	const senders, each = 4, 600
+	topic, ctx := limited(t, env, senders, 5000), testkit.Context(t)
+	p := start(t, env, config{Topic: topic, Codec: codec.Bytes(), BufferBytes: 100_000,
+		Partitioner: producer.PartitionBy(func(r *sluice.Record, _ int) int { return int(r.Key[0]) })})
+	var wg sync.WaitGroup
+	for sender := range byte(senders) {
+		wg.Go(func() {
+			for n := range each {
+				m := message{Key: []byte{sender}, ID: strconv.Itoa(n)}
+				var err error
+				switch n % 100 {
+				case 20:
+					_, err = p.Send(ctx, m)
+				case 40:
+					_, err = p.SendBatch(ctx, []message{m})
+				case 60:
+					m.Value = make([]byte, 20_000) // must go alone
+					fallthrough
+				default:
+					p.SendAsync(ctx, m, nil)
+				}
+				assert.NoError(t, err)
+			}
+		})
+	}
+	wg.Wait()
+	require.NoError(t, p.Close(ctx))
+	requireInOrder(t, testkit.Read(t, env, topic, senders*each), senders*each)
 }
 
 func TestAFullBufferHoldsSendersBack(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -35,7 +36,7 @@ type session struct {
 func newSession(conn sluice.Config, id string, options []kgo.Opt) *session {
 	s := &session{conn: conn, id: id, log: kafka.Logger(conn), turn: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancel(context.Background())
-	s.options = append(options, kgo.TransactionalID(id), kgo.WithContext(s.life), outgoing.WriterOption())
+	s.options = slices.Concat(options, []kgo.Opt{kgo.TransactionalID(id), kgo.WithContext(s.life), outgoing.WriterOption()})
 	return s
 }
 

@@ -120,7 +120,7 @@ func (b *buffer) advance(t *topic, window int) bool {
 			return false
 		}
 		produce(run)
-		b.clients.hurry()
+		b.hurry()
 		if n == window {
 			return false
 		}
@@ -160,7 +160,7 @@ func (b *buffer) recall(t *topic) int {
 	b.mu.Lock()
 	for t.inFlight > 0 {
 		b.mu.Unlock()
-		b.clients.hurry()
+		b.hurry()
 		<-t.landed
 		b.mu.Lock()
 	}
@@ -179,7 +179,7 @@ func (b *buffer) recall(t *topic) int {
 		}
 		gone = gone || outgoing.IsGone(e.err)
 		if i < overtaken[e.Partition] {
-			b.settle(e, explain(e, errors.Join(errOvertaken, errors.New(e.err.Error()))))
+			b.settle(e, explain(e, errOvertaken))
 			continue
 		}
 		e.Context, e.err = nil, nil

@@ -40,9 +40,9 @@ func NewTransactional[T any](kafka sluice.Config, id string, cfg Config[T]) (*Tr
 //
 // An error means that none of them will ever be seen as committed, unless it
 // wraps [ErrOutcomeUnknown]: then the commit was asked for, and all or none
-// will be. A message that cannot be encoded or is refused fails the batch with
-// an error marked [sluice.Permanent]. After any error but [ErrFenced] the next
-// call starts afresh.
+// will be. A message that cannot be encoded, or is too large or invalid, fails the
+// batch with an error marked [sluice.Permanent]. After any error but [ErrFenced]
+// the next call starts afresh.
 func (t *Transactional[T]) SendBatch(ctx context.Context, messages []Message[T]) ([]sluice.Position, error) {
 	if len(messages) == 0 {
 		return nil, nil
