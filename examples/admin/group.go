@@ -51,7 +51,7 @@ func reset(ctx context.Context, flags *flag.FlagSet, args []string) error {
 		n, err := strconv.ParseInt(s, 10, 32)
 		return int32(n), err
 	})
-	flags.Func("to", "`where`: earliest, latest, an offset, or "+timeForms, func(s string) (err error) {
+	flags.Func("to", "`where` to move: earliest, latest, an offset, or "+timeForms, func(s string) (err error) {
 		cfg.To, err = parseStart(s)
 		return err
 	})

@@ -52,7 +52,7 @@ func newOptions(flags *flag.FlagSet) *options {
 
 func (o *options) parseForPublishing(flags *flag.FlagSet, args []string) error {
 	flags.Int64Var(&o.events, "events", defaultEvents, "how many numbers to write")
-	flags.IntVar(&o.batchSize, "batch-size", 30_000, "how many numbers to send at a time")
+	flags.IntVar(&o.batchSize, "batch-size", 10_000, "how many numbers to send at a time")
 	flags.IntVar(&o.partitions, "partitions", o.partitions, "how many partitions the topic gets if it is created")
 	demo.Parse(flags, args)
 	if o.events < 1 || o.batchSize < 1 || o.partitions < 1 {
