@@ -36,6 +36,10 @@ type Broker struct {
 	client rueidis.Client
 	logger *slog.Logger
 	prefix string
+
+	sends    combiner[[]string, bool]
+	receives combiner[int, []Delivery]
+	deletes  combiner[[]string, []Receipt]
 }
 
 // New returns a Broker on a client that the caller owns. It refuses a Redis
@@ -57,6 +61,7 @@ func New(ctx context.Context, client rueidis.Client, config Config) (*Broker, er
 		// Redis Cluster hashes what is in a key's first braces, so the names that follow may hold anything.
 		prefix: "sluice:q1:{" + namespace + "}:",
 	}
+	b.sends.run, b.receives.run, b.deletes.run = (*Queue).sendTogether, (*Queue).receiveTogether, (*Queue).deleteTogether
 	if _, err := b.read(ctx, []string{b.key("queues")}, "EXISTS"); err != nil {
 		return nil, err
 	}

@@ -145,11 +145,15 @@ func (x *Exchange) publish(ctx context.Context, rev *revision, messages []Messag
 	if err != nil {
 		return 0, "", err
 	}
+	sealed, err := seal(p.messages, p.copies()/len(messages))
+	if err != nil {
+		return 0, "", err
+	}
 	var keys []string
 	for _, leg := range p.legs {
 		keys = append(keys, x.broker.queueKeys(leg.queue)...)
 	}
-	status, err := x.broker.store(ctx, p, append(keys, x.broker.key("revisions")), x.name, rev.id)
+	status, err := x.broker.store(ctx, sealed, p.legs, append(keys, x.broker.key("revisions")), x.name, rev.id)
 	if status != statusOK {
 		return 0, status, err
 	}

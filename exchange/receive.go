@@ -29,10 +29,10 @@ func (q *Queue) Receive(ctx context.Context, options ReceiveOptions) ([]Delivery
 	); err != nil {
 		return nil, err
 	}
-	request := takeRequest{most: cmp.Or(options.Max, MaxBatch)}
-	got, err := q.take(ctx, request)
-	if err != nil || len(got.deliveries) > 0 || options.Wait == 0 {
-		return got.deliveries, err
+	most := cmp.Or(options.Max, MaxBatch)
+	deliveries, err := q.receive(ctx, most)
+	if err != nil || len(deliveries) > 0 || options.Wait == 0 {
+		return deliveries, err
 	}
 
 	// One goroutine at a time waits on Redis, so that a message wakes only one.
@@ -46,8 +46,8 @@ func (q *Queue) Receive(ctx context.Context, options ReceiveOptions) ([]Delivery
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	for request.listen = true; ; {
-		got, err := q.take(ctx, request)
+	for {
+		got, err := q.take(ctx, takeRequest{listen: true}, most)
 		left := options.Wait - time.Since(began)
 		if err != nil || len(got.deliveries) > 0 || left <= 0 {
 			return got.deliveries, err
@@ -58,14 +58,38 @@ func (q *Queue) Receive(ctx context.Context, options ReceiveOptions) ([]Delivery
 	}
 }
 
+// receive does not wait.
+func (q *Queue) receive(ctx context.Context, most int) ([]Delivery, error) {
+	if most < smallCount || most == MaxBatch { // the queue's own limit is usually small
+		if deliveries, err := q.broker.receives.do(ctx, q, most); deliveries != nil || err != nil {
+			return deliveries, err
+		}
+	}
+	got, err := q.take(ctx, takeRequest{}, most)
+	return got.deliveries, err
+}
+
+// receiveTogether shares one batch among several calls. A call's share is nil,
+// and not just empty, if the batch ran out before the queue may have.
+func (q *Queue) receiveTogether(ctx context.Context, calls []int) ([][]Delivery, error) {
+	got, err := q.take(ctx, takeRequest{}, calls...)
+	shares, rest := make([][]Delivery, len(calls)), got.deliveries
+	for i, most := range calls {
+		if n := min(most, got.batch, len(rest)); n > 0 || len(got.deliveries) == 0 {
+			shares[i], rest = rest[:n:n], rest[n:]
+		}
+	}
+	return shares, err
+}
+
 type takeRequest struct {
-	most    int
 	listen  bool          // if nothing is visible, have the bell rung when that changes
 	timeout time.Duration // instead of the queue's read timeout
 }
 
 type taken struct {
 	deliveries []Delivery
+	batch      int           // the queue's MaxBatch
 	timeout    time.Duration // for which they are hidden
 	until      time.Time     // until when, by our clock, they surely are
 
@@ -77,14 +101,17 @@ type taken struct {
 // longestIdle bounds a wait for the bell, which a failover could have lost.
 const longestIdle = 5 * time.Second
 
-// take receives without waiting.
-func (q *Queue) take(ctx context.Context, request takeRequest) (got taken, err error) {
-	args := []string{"", q.name, strconv.Itoa(request.most), nonce(), "", ""}
+// take receives without waiting, for callers that each want at most some number.
+func (q *Queue) take(ctx context.Context, request takeRequest, most ...int) (got taken, err error) {
+	args := append(make([]string, 0, 5+len(most)), "", q.name, nonce(), "", "")
 	if request.listen {
-		args[4] = "listen"
+		args[3] = "listen"
 	}
 	if request.timeout > 0 {
-		args[5] = milliseconds(request.timeout)
+		args[4] = milliseconds(request.timeout)
+	}
+	for _, n := range most {
+		args = append(args, strconv.Itoa(n))
 	}
 	// A call does bounded work. If all of it went on dead or damaged messages, call again.
 	for len(got.deliveries) == 0 && got.idle == 0 {
@@ -93,15 +120,16 @@ func (q *Queue) take(ctx context.Context, request takeRequest) (got taken, err e
 		if err != nil {
 			return taken{}, err
 		}
-		if buried := r.number(1); buried > 0 {
+		if buried := r.number(2); buried > 0 {
 			q.broker.logger.WarnContext(ctx, "messages timed out on their last delivery and went to the dead queue",
 				"queue", q.name, "dead_queue", args[0], "messages", buried)
 		}
 		got = taken{
-			deliveries: q.unpack(ctx, r.list(2), r.list(3)),
+			deliveries: q.unpack(ctx, r.list(3), r.list(4)),
+			batch:      int(r.number(1)),
 			timeout:    time.Duration(r.number(0)) * time.Millisecond,
-			idle:       time.Duration(min(r.number(4), longestIdle.Milliseconds())) * time.Millisecond,
-			rung:       r.text(5),
+			idle:       time.Duration(min(r.number(5), longestIdle.Milliseconds())) * time.Millisecond,
+			rung:       r.text(6),
 		}
 		got.until = heldUntil(asked, got.timeout)
 	}

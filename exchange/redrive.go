@@ -3,7 +3,6 @@ package exchange
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 )
@@ -23,18 +22,13 @@ func (q *Queue) Redrive(ctx context.Context) (moved int, err error) {
 	r := redrive{dead: q}
 	for left := stats.Ready; left > 0 && err == nil; {
 		var got taken
-		if got, err = q.take(ctx, takeRequest{most: left, timeout: redriveHold}); len(got.deliveries) == 0 {
+		if got, err = q.take(ctx, takeRequest{timeout: redriveHold}, left); len(got.deliveries) == 0 {
 			break
 		}
 		left -= len(got.deliveries)
 		err = r.move(ctx, got.deliveries)
 	}
-	for kept := range slices.Chunk(r.kept, MaxBatch) {
-		if _, failed := q.release(ctx, refund, 0, "", kept...); !errors.Is(failed, ErrStaleReceipt) {
-			err = cmp.Or(err, failed)
-		}
-	}
-	return r.moved, cmp.Or(err, r.cause)
+	return r.moved, cmp.Or(err, q.handBack(ctx, r.kept), r.cause)
 }
 
 type redrive struct {

@@ -1,7 +1,9 @@
 package exchange
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,70 +17,99 @@ import (
 // After an error marked [sluice.Unavailable] they may or may not be stored, so
 // sending them again may repeat them.
 func (q *Queue) Send(ctx context.Context, messages ...Message) error {
-	if q.invalid != nil || len(messages) == 0 {
-		return q.invalid
+	if len(messages) == 0 {
+		_, err := q.Config(ctx) // only to report a missing queue
+		return err
 	}
-	_, err := q.broker.store(ctx, plan[Message]{messages, []leg{{q.name, 0, len(messages)}}}, q.keys)
+	p, err := seal(messages, 1)
+	if err := cmp.Or(q.invalid, err); err != nil {
+		return err
+	}
+	if len(messages) < smallCount && p.size < smallBytes && p.delays == "" {
+		if alone, err := q.broker.sends.do(ctx, q, p.values); !alone {
+			return err
+		}
+	}
+	return q.send(ctx, p)
+}
+
+func (q *Queue) send(ctx context.Context, p parcel) error {
+	_, err := q.broker.store(ctx, p, []leg{{q.name, 0, len(p.values)}}, q.keys)
 	return err
 }
 
-// store carries out a plan atomically. The keys are those of each leg's queue;
-// see send.lua for what a publish adds to them, and for its last arguments.
-func (b *Broker) store(ctx context.Context, p plan[Message], keys []string, last ...string) (status, error) {
-	size, err := checkPlan(p)
-	if err != nil {
-		return "", err
+// sendTogether stores several calls' values. If they do not all fit, it tells
+// each call to try alone.
+func (q *Queue) sendTogether(ctx context.Context, calls [][]string) (alone []bool, err error) {
+	err = q.send(ctx, parcel{values: slices.Concat(calls...)})
+	if errors.Is(err, ErrFull) && len(calls) > 1 {
+		return slices.Repeat([]bool{true}, len(calls)), nil
 	}
-	first := 2 + 2*len(p.legs) // in ARGV, which counts from 1
-	args := append(make([]string, 0, first+len(p.messages)+len(last)), delays(p.messages))
-	for _, leg := range p.legs {
+	return make([]bool, len(calls)), err
+}
+
+// store writes every leg or none. The keys are those of each leg's queue; see
+// send.lua for what a publish adds to them, and for its last arguments.
+func (b *Broker) store(ctx context.Context, p parcel, legs []leg, keys []string, last ...string) (status, error) {
+	first := 2 + 2*len(legs) // in ARGV, which counts from 1
+	args := append(make([]string, 0, first+len(p.values)+len(last)), p.delays)
+	for _, leg := range legs {
 		args = append(args, strconv.Itoa(first+leg.from), strconv.Itoa(first+leg.to-1))
 	}
-	const framing = 8
-	buf := make([]byte, 0, size+framing*len(p.messages)) // never reused: a cancelled call may still read it
-	for i := range p.messages {
-		start := len(buf)
-		buf = appendEnvelope(buf, &p.messages[i])
-		args = append(args, rueidis.BinaryString(buf[start:]))
-	}
-
-	status, r, err := b.run(ctx, sendScript, keys, append(args, last...))
+	status, r, err := b.run(ctx, sendScript, keys, append(append(args, p.values...), last...))
 	switch status {
 	case statusNoQueue:
-		err = noQueue(p.legs[r.number(0)-1].queue)
+		err = noQueue(legs[r.number(0)-1].queue)
 	case statusFull:
-		leg := p.legs[r.number(0)-1]
+		leg := legs[r.number(0)-1]
 		err = refuse(ErrFull, "queue %q has no room under its MaxLength for %d more message(s)", leg.queue, leg.to-leg.from)
 	}
 	return status, err
 }
 
-// checkPlan refuses a plan that is past a limit, and returns the size of its messages.
-func checkPlan(p plan[Message]) (size int, err error) {
-	if len(p.messages) > MaxBatch {
-		return 0, refuse(ErrInvalid, "%d messages are more than the limit of %d in one call", len(p.messages), MaxBatch)
-	}
-	if copies := p.copies(); copies > maxCopies {
-		return 0, refuse(ErrInvalid, "%d copies are more than the limit of %d in one call", copies, maxCopies)
-	}
-	for i := range p.messages {
-		m := &p.messages[i]
-		if m.size() > MaxMessageBytes {
-			return 0, refuse(ErrInvalid, "a message has %d bytes, and the limit is %d", m.size(), MaxMessageBytes)
-		}
-		if err := checkRange("Message.Delay", m.Delay, 0, MaxDuration); err != nil {
-			return 0, err
-		}
-		size += m.size()
-	}
-	// Every message of a plan has the same number of copies.
-	if total := int64(size) * int64(p.copies()/len(p.messages)); total > maxSendBytes {
-		return 0, refuse(ErrInvalid, "the messages and their copies have %d bytes, and the limit is %d in one call", total, maxSendBytes)
-	}
-	return size, nil
+// parcel is messages as send.lua takes them. It shares no memory with the
+// caller, since a cancelled call may still be written to Redis.
+type parcel struct {
+	values []string
+	delays string
+	size   int
 }
 
-// delays lists the messages' delays for send.lua.
+// seal encodes messages that will each be stored the given number of times,
+// unless that is past a limit.
+func seal(messages []Message, times int) (p parcel, err error) {
+	if len(messages) > MaxBatch {
+		return p, refuse(ErrInvalid, "%d messages are more than the limit of %d in one call", len(messages), MaxBatch)
+	}
+	if copies := len(messages) * times; copies > maxCopies {
+		return p, refuse(ErrInvalid, "%d copies are more than the limit of %d in one call", copies, maxCopies)
+	}
+	var size int64
+	for i := range messages {
+		m := &messages[i]
+		if m.size() > MaxMessageBytes {
+			return p, refuse(ErrInvalid, "a message has %d bytes, and the limit is %d", m.size(), MaxMessageBytes)
+		}
+		if err := checkRange("Message.Delay", m.Delay, 0, MaxDuration); err != nil {
+			return p, err
+		}
+		size += int64(m.size())
+	}
+	if total := size * int64(times); total > maxSendBytes {
+		return p, refuse(ErrInvalid, "the messages and their copies have %d bytes, and the limit is %d in one call", total, maxSendBytes)
+	}
+
+	const framing = 8
+	p = parcel{make([]string, len(messages)), delays(messages), int(size)}
+	buf := make([]byte, 0, p.size+framing*len(messages))
+	for i := range messages {
+		start := len(buf)
+		buf = appendEnvelope(buf, &messages[i])
+		p.values[i] = rueidis.BinaryString(buf[start:])
+	}
+	return p, nil
+}
+
 func delays(messages []Message) string {
 	if !slices.ContainsFunc(messages, func(m Message) bool { return m.Delay > 0 }) {
 		return ""

@@ -3,6 +3,8 @@ package exchange
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -15,8 +17,40 @@ func (q *Queue) Delete(ctx context.Context, receipts ...Receipt) error {
 	if err != nil || len(receipts) == 0 {
 		return err
 	}
-	_, r, err := q.run(ctx, deleteScript, q.keys[:2], args)
-	return cmp.Or(err, q.stale(r))
+	if len(receipts) >= smallCount {
+		stale, err := q.delete(ctx, args)
+		return cmp.Or(err, q.staleError(stale))
+	}
+	stale, err := q.broker.deletes.do(ctx, q, args)
+	return cmp.Or(err, q.staleError(stale))
+}
+
+func (q *Queue) delete(ctx context.Context, receipts []string) (stale []Receipt, err error) {
+	_, r, err := q.run(ctx, deleteScript, q.keys[:2], receipts)
+	return texts[Receipt](r.list(0)), err
+}
+
+// deleteTogether returns the stale receipts of each of several calls. A receipt
+// that two of them hold is stale for the second.
+func (q *Queue) deleteTogether(ctx context.Context, calls [][]string) ([][]Receipt, error) {
+	all := slices.Concat(calls...)
+	refused, err := q.delete(ctx, all)
+	spent := make(map[string]bool, len(all))
+	for _, receipt := range refused {
+		spent[string(receipt)] = true
+	}
+	stale := make([][]Receipt, len(calls))
+	for i, receipts := range calls {
+		for _, receipt := range receipts {
+			if spent[receipt] {
+				stale[i] = append(stale[i], Receipt(receipt))
+			}
+		}
+		for _, receipt := range receipts {
+			spent[receipt] = true
+		}
+	}
+	return stale, err
 }
 
 // Extend sets the timeout of running deliveries to end after d from now. Their
@@ -27,7 +61,7 @@ func (q *Queue) Extend(ctx context.Context, d time.Duration, receipts ...Receipt
 		return err
 	}
 	_, r, err := q.run(ctx, extendScript, q.keys, args)
-	return cmp.Or(err, q.stale(r))
+	return cmp.Or(err, q.staleError(texts[Receipt](r.list(0))))
 }
 
 // Release ends running deliveries, so that their messages come again after the
@@ -64,7 +98,25 @@ func (q *Queue) release(ctx context.Context, v verdict, delay time.Duration, rea
 	if status == statusNoDeadQueue {
 		return false, refuse(ErrNoDeadQueue, "queue %q has no DeadQueue to reject a message to", q.name)
 	}
-	return r.number(1) > 0, cmp.Or(err, q.stale(r))
+	return r.number(1) > 0, cmp.Or(err, q.staleError(texts[Receipt](r.list(0))))
+}
+
+// handBack undoes deliveries that were not used. One that has timed out is back already.
+func (q *Queue) handBack(ctx context.Context, receipts []Receipt) error {
+	for chunk := range slices.Chunk(receipts, MaxBatch) {
+		if _, err := q.release(ctx, refund, 0, "", chunk...); err != nil && !errors.Is(err, ErrStaleReceipt) {
+			return err
+		}
+	}
+	return nil
+}
+
+func receipts(deliveries []Delivery) []Receipt {
+	all := make([]Receipt, len(deliveries))
+	for i, d := range deliveries {
+		all[i] = d.Receipt
+	}
+	return all
 }
 
 // withReceipts returns a script's arguments followed by the receipts.
@@ -79,10 +131,9 @@ func withReceipts(receipts []Receipt, first ...string) ([]string, error) {
 	return args, nil
 }
 
-// stale reads the list of stale receipts with which a reply starts.
-func (q *Queue) stale(r reply) error {
-	if r = r.list(0); len(r) > 0 {
-		return &StaleError{q.name, texts[Receipt](r)}
+func (q *Queue) staleError(stale []Receipt) error {
+	if len(stale) > 0 {
+		return &StaleError{q.name, stale}
 	}
 	return nil
 }

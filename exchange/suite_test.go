@@ -3,6 +3,7 @@ package exchange
 import (
 	"context"
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"log/slog"
 	"reflect"
@@ -18,29 +19,33 @@ import (
 	"github.com/sluice/sluice/sluicetest"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.checks", "20") // each step calls Redis; the command line can ask for more
+	testkit.Main(m)
+}
 
 // suite's methods are the guarantees that hold on every kind of Redis.
 type suite struct{}
 
-func runSuite(t *testing.T, client rueidis.Client) {
+func runSuite(t *testing.T, client func(*testing.T) rueidis.Client) {
 	for method, value := range reflect.ValueOf(suite{}).Methods() {
 		t.Run(method.Name, func(t *testing.T) {
 			t.Parallel()
-			value.Interface().(func(*testing.T, *fixture))(t, newFixture(t, client))
+			value.Interface().(func(*testing.T, *fixture))(t, newFixture(t, client(t)))
 		})
 	}
 }
 
 func TestStandalone(t *testing.T) {
 	t.Parallel()
-	runSuite(t, sluicetest.New(t).Redis)
+	// Each gets its own miniredis, on which one long script would stall the rest for seconds.
+	runSuite(t, func(t *testing.T) rueidis.Client { return sluicetest.New(t).Redis })
 }
 
 func TestSentinel(t *testing.T) {
 	t.Parallel()
 	_, client := startSentinel(t)
-	runSuite(t, client)
+	runSuite(t, func(*testing.T) rueidis.Client { return client })
 }
 
 func TestCluster(t *testing.T) {
@@ -51,7 +56,7 @@ func TestCluster(t *testing.T) {
 	t.Cleanup(nodes.Kill)
 	client := connect(t, rueidis.ClientOption{InitAddress: nodes.Addrs()})
 	require.Len(t, client.Nodes(), 3)
-	runSuite(t, client)
+	runSuite(t, func(*testing.T) rueidis.Client { return client })
 }
 
 func startSentinel(t *testing.T) (servers.Group, rueidis.Client) {
@@ -216,10 +221,6 @@ func bodies(deliveries []Delivery) []string {
 // counted shows each delivery as body#count.
 func counted(deliveries []Delivery) []string {
 	return each(deliveries, func(d Delivery) string { return fmt.Sprintf("%s#%d", d.Body, d.Count) })
-}
-
-func receipts(deliveries []Delivery) []Receipt {
-	return each(deliveries, func(d Delivery) Receipt { return d.Receipt })
 }
 
 func errorOf[V any](_ V, err error) error { return err }

@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"math"
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/codec"
 	"github.com/sluice/sluice/internal/backoff"
 )
@@ -124,118 +122,4 @@ func (w *Worker[T]) Run(ctx context.Context) error {
 	err := s.receive(intake)
 	stopIntake()
 	return errors.Join(err, s.drain())
-}
-
-// shift is one call of [Worker.Run].
-type shift[T any] struct {
-	*Worker[T]
-	handling context.Context // ends at DrainTimeout
-	settling context.Context // ends cancelGrace later
-	changed  chan struct{}   // signalled after a change to what mu guards
-
-	mu        sync.Mutex
-	running   int // jobs started and not yet settled
-	abandoned int // jobs whose outcome Redis had not been told when settling ended
-	outage    backoff.Outage
-}
-
-// receive starts jobs until ctx ends or the queue is gone.
-func (s *shift[T]) receive(ctx context.Context) error {
-	for failures := 0; ; {
-		room, probe := s.admit(ctx)
-		if room == 0 {
-			return nil
-		}
-		// Not under ctx: a receive that is cut short would strand what it took.
-		got, err := s.queue.take(s.handling, takeRequest{most: room, listen: true})
-		if len(got.deliveries) > 0 {
-			s.start(got, probe)
-		} else if err == nil {
-			err = s.queue.await(ctx, got.rung, got.idle)
-		}
-		switch {
-		case err == nil || ctx.Err() != nil:
-			failures = 0
-		case sluice.IsUnavailable(err):
-			failures++
-			s.logger.WarnContext(ctx, "cannot receive; will try again", "error", err)
-			_ = backoff.Sleep(ctx, s.backoff.Delay(failures)) // admit notices that ctx has ended
-		default:
-			return err
-		}
-	}
-}
-
-// admit waits until jobs may start, and says how many: none once ctx has ended,
-// and one probe at a time during an outage.
-func (s *shift[T]) admit(ctx context.Context) (room int, probe bool) {
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		room, probe = s.config.Concurrency-s.running, s.outage.Cause() != nil
-		probeAt := s.outage.ProbeAt()
-		s.mu.Unlock()
-
-		var probeDue <-chan time.Time
-		switch {
-		case room == 0:
-		case !probe:
-			return room, false
-		case time.Until(probeAt) <= 0:
-			return 1, true
-		default:
-			probeDue = time.After(time.Until(probeAt))
-		}
-		select {
-		case <-s.changed:
-		case <-probeDue:
-		case <-ctx.Done():
-		}
-	}
-	return 0, false
-}
-
-func (s *shift[T]) start(got taken, probe bool) {
-	s.update(func() {
-		if s.running += len(got.deliveries); probe {
-			s.outage.Probe(time.Now())
-		}
-	})
-	for _, d := range got.deliveries {
-		go func() {
-			abandoned := 0
-			defer s.update(func() { s.running, s.abandoned = s.running-1, s.abandoned+abandoned })
-			if !s.work(d, got.until, got.timeout, probe) {
-				abandoned = 1
-			}
-		}()
-	}
-}
-
-func (s *shift[T]) update(change func()) {
-	s.mu.Lock()
-	change()
-	s.mu.Unlock()
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
-}
-
-// drain waits for the running jobs, for as long as they may settle.
-func (s *shift[T]) drain() error {
-	for {
-		s.mu.Lock()
-		unfinished := s.running + s.abandoned
-		s.mu.Unlock()
-		if unfinished == 0 {
-			return nil
-		}
-		if s.settling.Err() != nil {
-			return fmt.Errorf("exchange: queue %q: stopped with %d unfinished job(s), whose messages come again after the read timeout", s.queue.name, unfinished)
-		}
-		select {
-		case <-s.changed:
-		case <-s.settling.Done():
-		}
-	}
 }

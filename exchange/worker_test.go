@@ -236,7 +236,7 @@ func (suite) AJobCancelledByAStopUsesNoDelivery(t *testing.T, f *fixture) {
 		return sluice.Permanent(ctx.Err())
 	}})
 	testkit.Receive(t, started)
-	_ = r.stop(t) // on a busy machine, the release may be answered after the grace
+	require.NoError(t, r.stop(t))
 	require.Equal(t, 1, f.receiveOne(q).Count)
 }
 

@@ -1,16 +1,18 @@
 -- Hides the oldest visible messages and returns them.
 -- KEYS: the queue; once asked for, its dead queue.
--- ARGV: the dead queue whose keys were given, or ''; the queue's name; the most
--- messages to take; a nonce; 'listen' or ''; a timeout to use instead of the queue's, or ''.
--- Reply: timeout, number buried, receipts, values; if there are none, then the
+-- ARGV: the dead queue whose keys were given, or ''; the queue's name; a nonce;
+-- 'listen' or ''; a timeout to use instead of the queue's, or ''; for each caller,
+-- the most messages that it takes.
+-- Reply: timeout, batch, number buried, receipts, values; if there are none, then the
 -- milliseconds until one may be due, and the bell's last entry.
-local SWEEP, BYTES = 1000, 64 * 1024 * 1024
+local SWEEP, MOST, BYTES = 1000, 10000, 64 * 1024 * 1024
 
 local f = call('HMGET', KEYS[HASH], 'timeout', 'batch', 'due', 'largest')
 if not f[1] then return {'no queue'} end
-local timeout, due, largest = f[1] + 0, f[3] + 0, f[4] + 0
-if ARGV[6] ~= '' then timeout = ARGV[6] + 0 end
-local want = math.min(ARGV[3] + 0, f[2] + 0)
+local timeout, batch, due, largest = f[1] + 0, f[2] + 0, f[3] + 0, f[4] + 0
+if ARGV[5] ~= '' then timeout = ARGV[5] + 0 end
+local want = 0
+for i = 6, #ARGV do want = math.min(want + math.min(ARGV[i] + 0, batch), MOST) end
 local time = now()
 
 local sequences, deliveries, buried = {}, {}, 0
@@ -74,25 +76,25 @@ end
 if #sequences == 0 then
   if due == NEVER and largest > 0 then call('HSET', KEYS[HASH], 'largest', '0') end
   local rung = '0-0'
-  if ARGV[5] == 'listen' then
+  if ARGV[4] == 'listen' then
     call('HSETNX', KEYS[HASH], 'listening', '1')
     local entry = call('XREVRANGE', KEYS[BELL], '+', '-', 'COUNT', '1')[1]
     if entry then rung = entry[1] end
   end
-  return {'ok', timeout, buried, {}, {}, math.max(due - time, 0), rung}
+  return {'ok', timeout, batch, buried, {}, {}, math.max(due - time, 0), rung}
 end
 
-local deadline, first = string.format('%d', time + timeout), ARGV[4] .. '-8000-8001-'
+local deadline, first = string.format('%d', time + timeout), ARGV[3] .. '-8000-8001-'
 local receipts, held = {}, {}
 for i = 1, #sequences do
   local prefix = first
   if deliveries[i] then
     local count = math.min(deliveries[i], 0xffffff)
-    prefix = string.format('%s-8%03x-8%03x-', ARGV[4], math.floor(count / 0x1000), count % 0x1000)
+    prefix = string.format('%s-8%03x-8%03x-', ARGV[3], math.floor(count / 0x1000), count % 0x1000)
   end
   local receipt = prefix .. sequences[i]
   receipts[i], held[2 * i - 1], held[2 * i] = receipt, deadline, receipt
 end
 spread('ZADD', KEYS[HELD], held)
 if time + timeout < due then call('HSET', KEYS[HASH], 'due', deadline) end
-return {'ok', timeout, buried, receipts, spread('HMGET', KEYS[HASH], sequences)}
+return {'ok', timeout, batch, buried, receipts, spread('HMGET', KEYS[HASH], sequences)}

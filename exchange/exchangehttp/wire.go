@@ -1,0 +1,83 @@
+package exchangehttp
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+type envelope[T any] struct {
+	Data  T       `json:"data"`
+	Error *string `json:"error"`
+}
+
+func respond[T any](w http.ResponseWriter, status int, body envelope[T]) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.MarshalWrite(w, body, jsontext.AllowInvalidUTF8(true)) // fails only if the client has gone
+}
+
+func readBody(w http.ResponseWriter, r *http.Request, limit int64) (body []byte, err error) {
+	if r.ContentLength <= limit {
+		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	}
+	if _, over := errors.AsType[*http.MaxBytesError](err); over || r.ContentLength > limit {
+		return nil, &failure{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is over the limit of %d bytes", limit)}
+	}
+	if err != nil {
+		return nil, badRequest("the body could not be read to its end")
+	}
+	return body, nil
+}
+
+// decode reads a JSON object. Unknown members are passed over; repeated ones
+// and text that is not UTF-8 are refused.
+func decode[T any](body []byte) (v T, _ error) {
+	err := json.Unmarshal(body, &v)
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return v, badRequest("the body is not valid JSON in UTF-8: at byte %d: %.200v", syntax.ByteOffset, syntax.Err)
+	}
+	if semantic, ok := errors.AsType[*json.SemanticError](err); ok && semantic.JSONPointer != "" {
+		return v, badRequest("%s has the wrong type or is out of range", semantic.JSONPointer[1:])
+	}
+	if err != nil {
+		return v, badRequest("the body is not a JSON object")
+	}
+	return v, nil
+}
+
+// required refuses a member that is absent or null.
+func required[T any](name string, member *T) error {
+	if member == nil {
+		return badRequest("%s is missing", name)
+	}
+	return nil
+}
+
+func requiredUpTo(name string, member *int64, most int64) error {
+	if member != nil && (*member < 1 || *member > most) {
+		return badRequest("%s is %d, and must be from 1 to %d", name, *member, most)
+	}
+	return required(name, member)
+}
+
+// newUUID acknowledges something that was stored. No route takes it back.
+func newUUID() string {
+	var b [16]byte
+	rand.Read(b[:])
+	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}
+
+func newUUIDs(n int) []string {
+	all := make([]string, n)
+	for i := range all {
+		all[i] = newUUID()
+	}
+	return all
+}
