@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/codec"
 	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/kafka"
+	"github.com/sluice/sluice/internal/letter"
 	"github.com/sluice/sluice/producer"
 )
 
@@ -48,7 +49,7 @@ type Report struct {
 // whatever the filters, and wherever an earlier call was interrupted, no letter
 // is replayed twice. Two calls at the same time can each replay it once.
 func Replay(ctx context.Context, connection sluice.Config, cfg ReplayConfig) (Report, error) {
-	if err := checkTopic("ReplayConfig.Topic", cfg.Topic); err != nil {
+	if err := letter.CheckTopic("dlq: ReplayConfig.Topic", cfg.Topic); err != nil {
 		return Report{}, err
 	}
 	switch {
@@ -57,7 +58,7 @@ func Replay(ctx context.Context, connection sluice.Config, cfg ReplayConfig) (Re
 	case !(cfg.Rate >= 0):
 		return Report{}, errors.New("dlq: ReplayConfig.Rate must be a positive number")
 	}
-	r := &replay{ReplayConfig: cfg, kafka: connection, to: replayTopic(cfg.Topic, cfg.Filter.Group)}
+	r := &replay{ReplayConfig: cfg, kafka: connection, to: letter.ReplayTopic(cfg.Topic, cfg.Filter.Group)}
 	if err := r.run(ctx); err != nil {
 		return r.report, fmt.Errorf("dlq: replaying: %w", err)
 	}
@@ -154,7 +155,7 @@ func (r *replay) writer(ctx context.Context, p *producer.Producer[[]byte], fail 
 			return
 		}
 		trail := header.Trail{Origin: l.Origin, Attempts: l.Attempts, FailedAt: l.FailedAt, Replayed: true, Letter: l.Record.Position}
-		p.SendAsync(ctx, forward(r.to, l.Record, trail), func(_ sluice.Position, err error) {
+		p.SendAsync(ctx, letter.Forward(r.to, l.Record, trail), func(_ sluice.Position, err error) {
 			if err != nil {
 				fail(fmt.Errorf("letter %s: %w", l.Record.Position, err))
 				return

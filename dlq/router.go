@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/consumer"
 	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/kafka"
+	"github.com/sluice/sluice/internal/letter"
 	"github.com/sluice/sluice/producer"
 )
 
@@ -40,7 +41,7 @@ type Router struct {
 // starts; [Router.CreateTopics] makes them. The caller closes the Router once its
 // consumers have stopped.
 func NewRouter(connection sluice.Config, cfg Config) (*Router, error) {
-	if err := checkTopic("Config.Topic", cfg.Topic); err != nil {
+	if err := letter.CheckTopic("dlq: Config.Topic", cfg.Topic); err != nil {
 		return nil, err
 	}
 	if len(cfg.Delays) > 16 || slices.ContainsFunc(cfg.Delays, func(d time.Duration) bool { return d <= 0 }) {
@@ -68,9 +69,9 @@ func (r *Router) Close() {
 // Routes implements [consumer.Router]. For Topic "dead" and group "billing", the
 // topics are "dead.billing.retry-1" and so on, and "dead.billing.replay".
 func (r *Router) Routes(group string) consumer.Routes {
-	routes := consumer.Routes{DeadLetter: r.cfg.Topic, Replay: replayTopic(r.cfg.Topic, group)}
+	routes := consumer.Routes{DeadLetter: r.cfg.Topic, Replay: letter.ReplayTopic(r.cfg.Topic, group)}
 	for tier := range r.cfg.Delays {
-		routes.Retry = append(routes.Retry, groupTopic(r.cfg.Topic, group, fmt.Sprint("retry-", tier+1)))
+		routes.Retry = append(routes.Retry, letter.GroupTopic(r.cfg.Topic, group, fmt.Sprint("retry-", tier+1)))
 	}
 	return routes
 }
@@ -94,11 +95,11 @@ func (r *Router) Route(ctx context.Context, failures []consumer.Failure) []consu
 		}
 	}
 
-	for _, causeBytes := range []int{header.MaxCause, 100, 0} {
+	for _, causeBytes := range letter.CauseSizes {
 		messages := make([]producer.Message[[]byte], len(unsent))
 		for j, i := range unsent {
 			trails[i].Cause = header.Shorten(trails[i].Cause, causeBytes)
-			messages[j] = forward(results[i].Topic, failures[i].Record, trails[i])
+			messages[j] = letter.Forward(results[i].Topic, failures[i].Record, trails[i])
 		}
 		for j, err := range send(ctx, r.producer, messages) {
 			results[unsent[j]].Err = err
@@ -108,12 +109,6 @@ func (r *Router) Route(ctx context.Context, failures []consumer.Failure) []consu
 		}
 	}
 	return results
-}
-
-// forward is a copy of a record with a new trail. It gets a new timestamp too,
-// or the topic's retention would count from the old one.
-func forward(topic string, r sluice.Record, trail header.Trail) producer.Message[[]byte] {
-	return producer.Message[[]byte]{Topic: topic, Key: r.Key, Value: r.Value, Tombstone: r.Value == nil, Headers: trail.Write(r.Headers)}
 }
 
 // send returns the error of each message.

@@ -2,11 +2,9 @@ package dlq
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"time"
 
@@ -15,31 +13,6 @@ import (
 
 	"github.com/sluice/sluice/internal/kafka"
 )
-
-func checkTopic(field, topic string) error {
-	const longest = 200 // leaves room for a group's topics within Kafka's 249
-	if err := kafka.CheckTopicName(topic); err != nil {
-		return fmt.Errorf("dlq: %s: %w", field, err)
-	}
-	if len(topic) > longest {
-		return fmt.Errorf("dlq: %s is longer than %d characters", field, longest)
-	}
-	return nil
-}
-
-var notInTopics = regexp.MustCompile(`[^a-zA-Z0-9._-]`)
-
-// groupTopic names one of a group's topics. A group whose name does not fit in a
-// topic's is known by its start and its hash.
-func groupTopic(deadLetters, group, suffix string) string {
-	if len(deadLetters)+len(group) > 239 || notInTopics.MatchString(group) {
-		legal, sum := notInTopics.ReplaceAllString(group, "-"), sha256.Sum256([]byte(group))
-		group = fmt.Sprintf("%.20s-%x", legal, sum[:8])
-	}
-	return deadLetters + "." + group + "." + suffix
-}
-
-func replayTopic(deadLetters, group string) string { return groupTopic(deadLetters, group, "replay") }
 
 // headroom is how much larger than its source a routed record may be.
 const headroom = 16 << 10

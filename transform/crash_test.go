@@ -1,0 +1,104 @@
+package transform_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/codec"
+	"github.com/sluice/sluice/internal/testkit"
+	"github.com/sluice/sluice/transform"
+)
+
+var (
+	crashInputs = flag.Int("crash.inputs", 8000, "the inputs of the kill -9 test")
+	crashKills  = flag.Int("crash.kills", 4, "the kills of the kill -9 test")
+	crashNamed  = flag.Bool("crash.named", true, "its members keep their transactional ids, so no kill waits for a timeout")
+)
+
+// crashMember is the main function of the processes that are killed.
+func crashMember() {
+	brokers, group, in, out, id := os.Args[1], os.Args[2], os.Args[3], os.Args[4], os.Args[5]
+	tr, err := transform.New(sluice.Config{Brokers: strings.Split(brokers, ",")}, config{
+		Group: group, Topics: []string{in}, Codec: codec.JSON[int](), Handler: copyNumber, TransactionalID: id,
+		Output: transform.Output[string]{Topic: out, Codec: codec.String()},
+		Limits: transform.Limits{Inputs: 100}, // so that most of its time is spent in open transactions
+		Options: []kgo.Opt{
+			kgo.SessionTimeout(1500 * time.Millisecond), kgo.HeartbeatInterval(100 * time.Millisecond),
+			kgo.TransactionTimeout(3 * time.Second),
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	fmt.Println("started")
+	err = tr.Run(ctx)
+	if stop(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// The full size is -crash.inputs 200000 -crash.kills 30.
+func TestTwoProcessesUnderKillsCommitEachOutputOnce(t *testing.T) {
+	testkit.NeedRealServers(t)
+	r := newRig(t, 6)
+	inputs, kills := *crashInputs, *crashKills
+	start := func(i int) *testkit.Program {
+		id := ""
+		if *crashNamed {
+			id = r.cfg.Group + "-" + strconv.Itoa(i)
+		}
+		return testkit.NewProgram(t, nil, strings.Join(r.Kafka.Brokers, ","), r.cfg.Group, r.in, r.out, id).Start()
+	}
+	members := []*testkit.Program{start(0), start(1)}
+
+	admin := kadm.NewClient(testkit.Client(t, r.Env))
+	written := func() int64 { // committed or not
+		ends, err := admin.ListEndOffsets(t.Context(), r.out)
+		require.NoError(t, err)
+		return ends[r.out][0].Offset
+	}
+	// Inputs come in a share for each kill, which strikes while that share is being written.
+	random := rand.New(rand.NewPCG(1, 2))
+	for kill := range kills {
+		target := written() + 1 + random.Int64N(int64(inputs/kills/4))
+		r.write(inputs*kill/kills, inputs*(kill+1)/kills)
+		testkit.Eventually(t, "outputs", func() bool { return written() >= target })
+		members[kill%2].Kill()
+		members[kill%2] = start(kill % 2)
+		if kill%2 == 1 {
+			r.finish()
+		}
+	}
+	r.finish()
+	for _, m := range members {
+		m.Await("started")
+		m.Stop(os.Interrupt)
+	}
+	r.requireCopies(inputs)
+
+	uncommitted := testkit.Client(t, r.Env, kgo.ConsumeTopics(r.out))
+	all := -1 // the mark of requireCopies is no output
+	for last, end := int64(-1), written(); last < end-1; {
+		fetches := uncommitted.PollFetches(testkit.Context(t))
+		require.NoError(t, fetches.Err())
+		for record := range fetches.RecordsAll() {
+			all, last = all+1, record.Offset
+		}
+	}
+	t.Logf("%d inputs, %d kills, %d outputs committed and %d aborted", inputs, kills, inputs, all-inputs)
+}
