@@ -14,9 +14,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
-	"github.com/twmb/franz-go/plugin/kslog"
 
 	"github.com/sluice/sluice"
 )
@@ -60,44 +57,8 @@ func NewClient(cfg sluice.Config, opts ...kgo.Opt) (*kgo.Client, error) {
 	if err := Validate(cfg); err != nil {
 		return nil, err
 	}
-	return kgo.NewClient(slices.Concat(connection(cfg), opts)...)
+	return kgo.NewClient(slices.Concat(cfg.ClientOptions(), opts)...)
 }
 
 // Logger returns the logger that cfg names, or the default one.
 func Logger(cfg sluice.Config) *slog.Logger { return cmp.Or(cfg.Logger, slog.Default()) }
-
-func connection(cfg sluice.Config) []kgo.Opt {
-	opts := []kgo.Opt{
-		kgo.SeedBrokers(cfg.Brokers...),
-		kgo.ClientID(cmp.Or(cfg.ClientID, "sluice")),
-		kgo.WithLogger(quietLogger{kslog.New(Logger(cfg))}),
-		// Short enough that a dead first address leaves time for the next within StartTimeout.
-		kgo.DialTimeout(3 * time.Second),
-		// The default of five seconds would be added to every change of leader.
-		kgo.MetadataMinAge(time.Second),
-	}
-	if cfg.TLS != nil {
-		opts = append(opts, kgo.DialTLSConfig(cfg.TLS))
-	}
-	if s := cfg.SASL; s != nil {
-		switch s.Mechanism {
-		case sluice.Plain:
-			opts = append(opts, kgo.SASL(plain.Auth{User: s.Username, Pass: s.Password}.AsMechanism()))
-		case sluice.ScramSHA256:
-			opts = append(opts, kgo.SASL(scram.Auth{User: s.Username, Pass: s.Password}.AsSha256Mechanism()))
-		case sluice.ScramSHA512:
-			opts = append(opts, kgo.SASL(scram.Auth{User: s.Username, Pass: s.Password}.AsSha512Mechanism()))
-		}
-	}
-	return append(opts, cfg.Options...)
-}
-
-// quietLogger shows franz-go's many info lines only when debug lines are wanted.
-type quietLogger struct{ kgo.Logger }
-
-func (l quietLogger) Level() kgo.LogLevel {
-	if level := l.Logger.Level(); level != kgo.LogLevelInfo {
-		return level
-	}
-	return kgo.LogLevelWarn
-}

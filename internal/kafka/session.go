@@ -13,5 +13,5 @@ func NewSession(cfg sluice.Config, opts ...kgo.Opt) (*kgo.GroupTransactSession, 
 	if err := Validate(cfg); err != nil {
 		return nil, err
 	}
-	return kgo.NewGroupTransactSession(slices.Concat(connection(cfg), opts)...)
+	return kgo.NewGroupTransactSession(slices.Concat(cfg.ClientOptions(), opts)...)
 }
