@@ -137,14 +137,14 @@ func split(claims []dedup.Claim, matches func(*dedup.Claim) bool) (matching, oth
 	return claims[:n], others
 }
 
-// release tries once. If that fails, the ids are free when their leases lapse.
+// release tries only briefly. If it fails, the ids are free when their leases lapse.
 func (e *engine) release(claims []dedup.Claim) {
 	if len(claims) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(e.life, cancelGrace)
 	defer cancel()
-	if err := callStore(ctx, e.store.Release, claims); err != nil {
+	if err := retryStore(ctx, e.store.Release, claims, callStore(ctx, e.store.Release, claims)); err != nil {
 		e.logger.Warn("release_failed", "claims", len(claims), cause(err))
 	}
 }
@@ -154,6 +154,15 @@ type storeCall func(context.Context, []dedup.Claim) error
 func callStore(ctx context.Context, call storeCall, claims []dedup.Claim) (err error) {
 	defer guard.Recover(&err)
 	return call(ctx, claims)
+}
+
+// retryStore repeats a call that returned err, until it returns nil or ctx ends.
+func retryStore(ctx context.Context, call storeCall, claims []dedup.Claim, err error) error {
+	pause := backoff.Policy{Min: 10 * time.Millisecond, Max: time.Second}
+	for failures := 1; err != nil && backoff.Sleep(ctx, pause.Delay(failures)) == nil; failures++ {
+		err = callStore(ctx, call, claims)
+	}
+	return err
 }
 
 // insist repeats a call of the store until it succeeds or ctx ends, and reports
@@ -175,10 +184,7 @@ func (e *engine) insist(ctx context.Context, call storeCall, claims []dedup.Clai
 	e.cutAll()
 	e.unlock()
 
-	pause := backoff.Policy{Min: 10 * time.Millisecond, Max: time.Second}
-	for failures := 1; err != nil && backoff.Sleep(ctx, pause.Delay(failures)) == nil; failures++ {
-		err = callStore(ctx, call, claims)
-	}
+	err = retryStore(ctx, call, claims, err)
 
 	e.mu.Lock()
 	defer e.unlock()

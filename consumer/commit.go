@@ -24,6 +24,9 @@ type commit struct {
 
 // progress is what a partition could commit now. Locked.
 func (e *engine) progress(p *partition) commit {
+	if p.obsolete {
+		return commit{Point: track.Unknown}
+	}
 	if !p.fetched {
 		return commit{p.tracker.Commit(), p.committed.metadata}
 	}

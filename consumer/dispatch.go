@@ -137,6 +137,7 @@ func (e *engine) take(r *run, now time.Time) bool {
 		s.partition.taken++
 		s.partition.reached = max(s.partition.reached, r.slots[s.end-1].seq()+1)
 	}
+	r.began = now
 	if r.probe = e.outage.Cause() != nil; r.probe {
 		e.outage.Probe(now)
 	}
@@ -215,7 +216,7 @@ func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.
 
 // holdBatch puts a batch back if it is not full and may still wait. Locked.
 func (e *engine) holdBatch(r *run, q quota, now time.Time) bool {
-	if e.batch.wait == 0 || q.met || len(r.slots) >= q.records {
+	if e.batch.wait == 0 || q.met || len(r.slots) >= q.records || q.bytes <= 0 {
 		return false
 	}
 	until := now.Add(e.batch.wait)

@@ -125,7 +125,8 @@ func (e *engine) windDown(parts []*partition, ours func(record) bool, catchUp bo
 		e.interrupt(ours, nil)
 	}
 	e.wake()
-	return idle && !slices.ContainsFunc(e.routing, func(r *routing) bool { return ours(r.record) && r.failures == 0 })
+	routing := e.faults.router == nil && slices.ContainsFunc(e.routing, func(r *routing) bool { return ours(r.record) && r.failures == 0 })
+	return idle && !routing
 }
 
 // underWay lists the matching records that a handler, the store or the Router has. Locked.

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -32,13 +33,13 @@ type engine struct {
 	logger *slog.Logger
 	born   time.Time
 
-	// Set once by run, before any goroutine that reads them starts.
+	life  context.Context // ends when Run returns
+	owned sync.WaitGroup  // the router, the workers and their helpers
+
+	// These change only while there is no client, and so no partition.
 	client  *kgo.Client
-	life    context.Context         // ends when Run returns
-	fail    context.CancelCauseFunc // makes Run stop and return an error
-	starts  startOffsets
 	session time.Duration // the group's session timeout
-	owned   sync.WaitGroup
+	starts  startOffsets
 
 	poll       pollGate
 	commitTurn chan struct{} // holds a token while a commit is being made
@@ -65,8 +66,7 @@ type engine struct {
 	rateAt       time.Time
 	short        shortBatch
 
-	streak  int       // records routed for lack of attempts since the last success
-	routeAt time.Time // when the next may be, once the streak is long
+	streak streak
 
 	alarm   *time.Timer
 	alarmAt time.Time // zero while the alarm is not set
@@ -115,8 +115,11 @@ type partition struct {
 
 	progressed bool // a record has been handled or found to be a duplicate
 	draining   bool
+	obsolete   bool // its topic is gone, so it has nothing to commit
 	dropped    bool
 }
+
+func (p topicPartition) String() string { return fmt.Sprintf("%s/%d", p.topic, p.number) }
 
 func (p *partition) at(offset int64) sluice.Position {
 	return sluice.Position{Topic: p.topic, Partition: p.number, Offset: offset}

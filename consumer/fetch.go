@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/guard"
+	"github.com/sluice/sluice/internal/kafka"
 	"github.com/sluice/sluice/internal/schedule"
 	"github.com/sluice/sluice/internal/track"
 )
@@ -69,18 +70,20 @@ type delivery struct {
 	to      *partition // nil if it is no longer assigned
 }
 
-func (e *engine) pollUntil(ctx context.Context) {
+// pollUntil returns nil when ctx ends, or why its client cannot go on.
+func (e *engine) pollUntil(ctx context.Context) error {
 	p := poller{engine: e, seed: maphash.MakeSeed(), average: 4096}
 	for ctx.Err() == nil {
 		for _, d := range p.next(ctx) {
 			if d.to != nil && len(d.Records) > 0 {
 				p.ingest(ctx, d)
 			}
-			if d.Err != nil {
-				p.fetchFailed(d)
+			if err := p.fetchFailed(d); err != nil {
+				return err
 			}
 		}
 	}
+	return nil
 }
 
 // next polls for about as much as any partition has room for. What is left stays
@@ -282,38 +285,46 @@ func (p *poller) refetch(part *partition) {
 	})
 }
 
-func (p *poller) fetchFailed(d delivery) {
-	if errors.Is(d.Err, context.Canceled) || errors.Is(d.Err, kgo.ErrClientClosed) {
-		return
+// topicGone calls for a new client. One never follows a name to a new topic, and
+// purging the topic does not reliably make a group member read it afresh.
+type topicGone struct{ topic string }
+
+func (t topicGone) Error() string { return "topic " + t.topic + " was deleted" }
+
+// fetchFailed acts on a delivery's error, and returns one if the client cannot go on.
+func (p *poller) fetchFailed(d delivery) error {
+	if d.Err == nil || errors.Is(d.Err, context.Canceled) || errors.Is(d.Err, kgo.ErrClientClosed) {
+		return nil
 	}
 	if session, ok := errors.AsType[*kgo.ErrGroupSession](d.Err); ok {
-		p.sessionFailed(session.Err)
-		return
-	}
-	if errors.Is(d.Err, kerr.UnknownTopicID) {
-		// The client never follows a name to a new topic by itself.
-		p.logger.Error("topic_deleted_or_recreated", "topic", d.topic)
-		p.client.PurgeTopicsFromClient(d.topic)
-		p.client.AddConsumeTopics(d.topic)
-		return
+		if kafka.RefusedByGroup(session.Err) {
+			return session.Err
+		}
+		return nil // the client logs it, and joins again
 	}
 	p.mu.Lock()
 	defer p.unlock()
 	part := d.to
-	if part == nil || part.dropped {
+	loss, lost := errors.AsType[*kgo.ErrDataLoss](d.Err)
+	switch {
+	case errors.Is(d.Err, kerr.UnknownTopicID):
+		p.note(slog.LevelError, "topic_deleted_or_recreated", slog.String("topic", d.topic))
+		for _, part := range p.partitions {
+			part.obsolete = part.topic == d.topic
+		}
+		return topicGone{d.topic}
+	case part == nil || part.dropped:
 		p.note(slog.LevelWarn, "fetch_failed", slog.String("topic", d.topic), cause(d.Err))
-		return
-	}
-	next := part.tracker.Next().Offset
-	if loss, ok := errors.AsType[*kgo.ErrDataLoss](d.Err); ok {
+	case lost:
 		// The error can come after records from the new place, which expect has seen.
-		if next == loss.ConsumedTo && loss.ResetTo < next {
+		if next := part.tracker.Next().Offset; next == loss.ConsumedTo && loss.ResetTo < next {
 			p.truncated(part, track.Point{Offset: loss.ResetTo, Epoch: loss.ResetToEpoch})
 		}
-		return
+	default:
+		if part.fetchErr == nil {
+			p.note(slog.LevelError, "fetch_failed", about(part.at(part.tracker.Next().Offset)), cause(d.Err))
+		}
+		part.fetchErr = d.Err
 	}
-	if part.fetchErr == nil {
-		p.note(slog.LevelError, "fetch_failed", about(part.at(next)), cause(d.Err))
-	}
-	part.fetchErr = d.Err
+	return nil
 }

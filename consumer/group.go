@@ -116,6 +116,10 @@ func (e *engine) addPartition(id topicPartition, committed commit) {
 // revoked hands partitions over. The others keep flowing meanwhile.
 func (e *engine) revoked(ids map[string][]int32) {
 	parts := e.selectPartitions(func(p *partition) bool { return slices.Contains(ids[p.topic], p.number) })
+	if len(parts) == 0 {
+		return
+	}
+	e.logger.Info("partitions_revoked", "partitions", fmt.Sprint(parts))
 	// The group waits only so long, and the commit must come before that.
 	limit := e.client.OptValue(kgo.RebalanceTimeout).(time.Duration)
 	if err := e.handOver(parts, min(e.drain, limit/2), min(cancelGrace, limit/8)); err != nil {
@@ -148,14 +152,3 @@ func (e *engine) selectPartitions(matches func(*partition) bool) (parts []*parti
 	}
 	return parts
 }
-
-// sessionFailed stops the consumer if the group will never take it. The client
-// logs other errors itself, and joins again.
-func (e *engine) sessionFailed(err error) {
-	if kafka.RefusedByGroup(err) {
-		e.fail(fatal{err})
-	}
-}
-
-// fatal is the cause with which Run's context is cancelled from within.
-type fatal struct{ error }

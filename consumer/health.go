@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/dedup"
 	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/internal/header"
+	"github.com/sluice/sluice/internal/kafka"
 )
 
 // Liveness answers 200 until Run has returned, and then 503. No outage fails it,
@@ -55,7 +56,7 @@ func (e *engine) serve(find func() []string) http.Handler {
 }
 
 // faults are the last errors of the things that the consumer needs, or nil.
-type faults struct{ group, kafka, commit, codec, store, storeCall error }
+type faults struct{ group, kafka, commit, codec, router, store, storeCall error }
 
 // setFault records the state of one of the faults, and logs when it changes.
 func (e *engine) setFault(fault *error, name string, err error) {
@@ -86,6 +87,7 @@ func (e *engine) problems() (problems []string) {
 	add("commits", e.faults.commit)
 	add("codec", e.faults.codec)
 	add("dedup store", cmp.Or(e.faults.storeCall, e.faults.store))
+	add("Router", e.faults.router)
 	add("dependency", e.outage.Cause())
 	for _, r := range e.routing[:min(len(e.routing), most)] {
 		add("routing "+r.position().String(), r.err)
@@ -134,11 +136,15 @@ func (e *engine) pingStore(ctx context.Context) error {
 
 func (e *engine) readEnds(ctx context.Context) error {
 	parts, topics := e.selectPartitions(func(*partition) bool { return true }), map[string]bool{}
-	if len(parts) == 0 {
-		return e.client.Ping(ctx)
-	}
 	for _, p := range parts {
 		topics[p.topic] = true
+	}
+	unassigned := slices.DeleteFunc(slices.Clone(e.topics), func(topic string) bool { return topics[topic] })
+	if err := kafka.RequireTopics(ctx, e.client, unassigned...); err != nil {
+		return err
+	}
+	if len(parts) == 0 {
+		return e.client.Ping(ctx)
 	}
 	// A broker that is down matters only if it leads one of our partitions.
 	ends, err := kadm.NewClient(e.client).ListCommittedOffsets(ctx, slices.Collect(maps.Keys(topics))...)

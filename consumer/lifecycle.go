@@ -3,7 +3,9 @@ package consumer
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,7 +16,7 @@ import (
 
 const (
 	leaveGrace = 1500 * time.Millisecond // to tell the group
-	exitGrace  = time.Second             // for goroutines to end
+	exitGrace  = 500 * time.Millisecond  // for goroutines to end
 )
 
 func (e *engine) run(ctx context.Context, connection sluice.Config) error {
@@ -28,38 +30,68 @@ func (e *engine) run(ctx context.Context, connection sluice.Config) error {
 
 	// Handlers get the values of ctx, but outlive it for as long as the drain takes.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	defer end()
-	ctx, e.fail = context.WithCancelCause(ctx)
-	defer e.fail(nil)
 	e.life = life
-
-	ready := make(chan struct{})
-	client, err := kafka.NewClient(connection, e.clientOptions(life, connection.Options, ready)...)
-	if err != nil {
-		return err
-	}
-	e.client, e.session = client, client.OptValue(kgo.SessionTimeout).(time.Duration)
-	e.enter(running)
-	close(ready)
-	e.owned.Go(func() { e.pollUntil(ctx) })
-	e.owned.Go(func() { e.monitorUntil(ctx) })
-	e.owned.Go(func() { e.commitUntil(life) })
 	e.owned.Go(func() { e.routeUntil(life) })
+	defer func() {
+		e.enter(stopped)
+		end()
+		waitBriefly(e.owned.Wait)
+	}()
+	for {
+		if rejoin, err := e.beMember(ctx, connection); !rejoin {
+			return err
+		}
+	}
+}
 
-	<-ctx.Done()
+// beMember runs one client, from joining the group to leaving it. It reports
+// whether a new client is to take its place.
+func (e *engine) beMember(ctx context.Context, connection sluice.Config) (rejoin bool, err error) {
+	connected, disconnect := context.WithCancel(e.life)
+	defer disconnect()
+	ready := make(chan struct{})
+	client, err := kafka.NewClient(connection, e.clientOptions(connected, connection.Options, ready)...)
+	if err != nil {
+		return false, err
+	}
+	e.mu.Lock()
+	e.client, e.session = client, client.OptValue(kgo.SessionTimeout).(time.Duration)
+	e.phase, e.faults.group = running, errNotJoined
+	e.unlock()
+	close(ready)
+
+	var goroutines sync.WaitGroup
+	polled := make(chan error, 1)
+	intake, stopIntake := context.WithCancel(ctx)
+	goroutines.Go(func() { polled <- e.pollUntil(intake) })
+	goroutines.Go(func() { e.monitorUntil(intake) })
+	goroutines.Go(func() { e.commitUntil(connected) })
+	var failure error
+	select {
+	case <-ctx.Done():
+	case failure = <-polled:
+	}
+	stopIntake()
+
 	e.enter(stopping)
 	err = e.handOver(e.selectPartitions(func(*partition) bool { return true }), e.drain, cancelGrace)
-	leaving, cancel := context.WithTimeout(life, leaveGrace)
+	leaving, cancel := context.WithTimeout(connected, leaveGrace)
 	defer cancel()
 	_ = client.LeaveGroupContext(leaving) // otherwise the session times out
-	e.enter(stopped)
-	end()
-	e.awaitGoroutines()
+	disconnect()
+	closed := func() { client.Close(); goroutines.Wait() }
 
-	if failure, ok := errors.AsType[fatal](context.Cause(ctx)); ok {
-		return errors.Join(failure.error, err)
+	gone, rejoin := errors.AsType[topicGone](failure)
+	if !rejoin {
+		waitBriefly(closed)
+		return false, errors.Join(failure, err)
 	}
-	return err
+	closed()
+	if err != nil {
+		e.logger.Error("handover_incomplete", cause(err))
+	}
+	maps.DeleteFunc(e.starts, func(id topicPartition, _ int64) bool { return id.topic == gone.topic })
+	return ctx.Err() == nil, nil
 }
 
 // preflight checks the servers and the topics, and finds the start offsets. It
@@ -101,14 +133,12 @@ func (e *engine) enter(phase phase) {
 	}
 }
 
-// awaitGoroutines closes the client and waits for everything that the engine
-// started, except for what is stuck in the user's code.
-func (e *engine) awaitGoroutines() {
+// waitBriefly gives up on goroutines that are stuck in the user's code.
+func waitBriefly(wait func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		e.client.Close()
-		e.owned.Wait()
+		wait()
 	}()
 	select {
 	case <-done:

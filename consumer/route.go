@@ -31,8 +31,10 @@ type routing struct {
 }
 
 const (
-	routeTimeout = 30 * time.Second // for one call of the Router
-	maxRouting   = 8 * runRecords   // no run starts while this many wait, since each holds memory
+	// A write cannot be called back, so giving up on it soon would only add copies.
+	routeTimeout = 10 * time.Minute
+	routeSlow    = 3 * time.Second // after which it is reported, and no drain waits for it
+	maxRouting   = 8 * runRecords  // no run starts while this many wait, since each holds memory
 )
 
 // route queues a record for the router goroutine. Locked.
@@ -85,6 +87,17 @@ func (e *engine) dueRoutings() (due []*routing, failures []Failure, wait time.Du
 func (e *engine) callRouter(ctx context.Context, failures []Failure) []Routed {
 	ctx, cancel := context.WithTimeout(ctx, routeTimeout)
 	defer cancel()
+	reported := make(chan struct{})
+	slow := time.AfterFunc(routeSlow, func() {
+		defer close(reported)
+		e.setFault(&e.faults.router, "router", fmt.Errorf("routing %s has had no answer for over %v", failures[0].Record.Position, routeSlow))
+	})
+	defer func() {
+		if !slow.Stop() {
+			<-reported
+			e.setFault(&e.faults.router, "router", nil)
+		}
+	}()
 	results, err := func() (_ []Routed, err error) {
 		defer guard.Recover(&err)
 		return e.router.Route(ctx, failures), nil

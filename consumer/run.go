@@ -22,7 +22,8 @@ import (
 type run struct {
 	slots    []slot
 	segments []segment // in slot order
-	probe    bool      // it tests whether an outage is over
+	began    time.Time
+	probe    bool // it tests whether an outage is over
 
 	// cursor is the number of slots that have started, with cutBit. All but the
 	// last of them have their outcomes.

@@ -49,7 +49,7 @@ func (e *engine) settle(r *run, from, to int, marked bool, now time.Time) {
 				together.apply(e.troubleOf(s.record), seg)
 			case seg.blocked:
 			case s.outcome.passes():
-				e.pass(s)
+				e.pass(s, now)
 				seg.passed++
 			default:
 				e.block(r, seg, s, now)
@@ -85,7 +85,7 @@ func (e *engine) conclude(r *run) {
 }
 
 // pass deals with a record that lets its lane go on. Locked.
-func (e *engine) pass(s *slot) {
+func (e *engine) pass(s *slot, now time.Time) {
 	p := s.chunk.partition
 	switch s.outcome {
 	case rejected:
@@ -96,7 +96,7 @@ func (e *engine) pass(s *slot) {
 		return
 	case handled:
 		e.counts.Handled++
-		e.streak = 0
+		e.streak.end(now)
 	case duplicate:
 		if e.counts.Duplicates++; !p.progressed {
 			e.note(slog.LevelWarn, "resuming_at_duplicates", about(s.position()),
@@ -146,19 +146,41 @@ func (e *engine) block(r *run, seg *segment, s *slot, now time.Time) {
 		// Another lane probes first, in case it is only this record that cannot go on.
 		t.err, t.wait, seg.wake = s.err, WaitDependency, e.outage.ProbeAt().Add(e.backoff.Min)
 	case failed:
-		e.retryOrRoute(seg, s, t, now)
+		e.retryOrRoute(r, seg, s, t, now)
 	}
 	if seg.partition.skips[s.offset()] {
 		seg.wake = time.Time{}
 	}
 }
 
-// streakLimit is how many records in a row may run out of attempts before it
-// looks like an outage, and only one is routed in each longest backoff.
-const streakLimit = 10
+// streak counts the records that ran out of attempts since the last success. A
+// long one looks like an outage, which must not empty the topic into dead letters.
+type streak struct {
+	length int
+	next   time.Time // once it is long, when one more may be routed
+	ended  time.Time // when the last long one did
+}
+
+const longStreak = 10
+
+// allows reports whether a record may be routed for an attempt that began then.
+func (s *streak) allows(began, now time.Time, pause time.Duration) bool {
+	if s.length >= longStreak && now.Before(s.next) || began.Before(s.ended) {
+		return false
+	}
+	s.length, s.next = s.length+1, now.Add(pause)
+	return true
+}
+
+func (s *streak) end(now time.Time) {
+	if s.length >= longStreak {
+		s.ended = now
+	}
+	s.length = 0
+}
 
 // retryOrRoute decides what becomes of a record that has failed. Locked.
-func (e *engine) retryOrRoute(seg *segment, s *slot, t *trouble, now time.Time) {
+func (e *engine) retryOrRoute(r *run, seg *segment, s *slot, t *trouble, now time.Time) {
 	t.attempts, t.err, t.busy = t.attempts+1, s.err, 0
 	e.counts.Failed++
 	permanent := sluice.IsPermanent(s.err)
@@ -169,13 +191,10 @@ func (e *engine) retryOrRoute(seg *segment, s *slot, t *trouble, now time.Time) 
 	case e.router == nil:
 		level, event = slog.LevelError, "lane_blocked"
 		t.wait, seg.wake = WaitOperator, now.Add(e.backoff.Longest())
-	case !permanent && e.streak >= streakLimit && now.Before(e.routeAt):
+	case !permanent && !e.streak.allows(r.began, now, e.backoff.Max):
 		event = "routing_slowed"
 		t.wait, seg.wake = WaitBackoff, now.Add(e.backoff.Longest())
 	default:
-		if !permanent {
-			e.streak, e.routeAt = e.streak+1, now.Add(e.backoff.Max)
-		}
 		seg.routed = &routing{record: s.record, trouble: t}
 		return // the router's log line has the cause
 	}

@@ -3,6 +3,7 @@ package kafka
 import (
 	"fmt"
 	"reflect"
+	"regexp"
 	"runtime"
 	"strings"
 
@@ -51,6 +52,9 @@ const (
 	ownsCommits    = "Sluice commits only finished records"
 )
 
+// closureSuffix is what the compiler adds to a function's name to name a closure in it.
+var closureSuffix = regexp.MustCompile(`(\.(func)?\d+)+$`)
+
 // Validate checks cfg and its options.
 func Validate(cfg sluice.Config) error {
 	if err := cfg.Validate(); err != nil {
@@ -72,11 +76,10 @@ func CheckOptions(field string, opts []kgo.Opt) error {
 		if v.Kind() != reflect.Struct || v.NumField() == 0 || v.Field(0).Kind() != reflect.Func {
 			continue
 		}
-		closure := runtime.FuncForPC(v.Field(0).Pointer()).Name()
-		for name, why := range refused {
-			if strings.Contains(closure, "."+name+".func") {
-				return fmt.Errorf("%s: kgo.%s is not allowed: %s", field, name, why)
-			}
+		name := closureSuffix.ReplaceAllString(runtime.FuncForPC(v.Field(0).Pointer()).Name(), "")
+		name = name[strings.LastIndexByte(name, '.')+1:]
+		if why, ok := refused[name]; ok {
+			return fmt.Errorf("%s: kgo.%s is not allowed: %s", field, name, why)
 		}
 	}
 	return nil

@@ -93,7 +93,7 @@ func Logger(t testing.TB) (*slog.Logger, *Buffer) {
 	log := new(Buffer)
 	t.Cleanup(func() {
 		if text := log.String(); t.Failed() {
-			t.Log(text[max(0, len(text)-6000):])
+			t.Log(text[max(0, len(text)-2500):])
 		}
 	})
 	return slog.New(slog.NewTextHandler(log, nil)), log

@@ -1,0 +1,264 @@
+package consumer_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/consumer"
+	"github.com/sluice/sluice/internal/proxy"
+	"github.com/sluice/sluice/internal/testkit"
+	"github.com/sluice/sluice/internal/track"
+)
+
+// throughProxy returns a connection to the rig's one broker that can be cut.
+func (r *rig) throughProxy() (sluice.Config, *proxy.Proxy) {
+	wire, err := proxy.Start(r.env.Kafka.Brokers[0])
+	require.NoError(r, err)
+	r.Cleanup(wire.Close)
+	kafka := r.env.Kafka
+	kafka.Options = []kgo.Opt{kgo.Dialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, wire.Addr())
+	})}
+	return kafka, wire
+}
+
+// finishAllBut runs a member until it has done all it can behind the stuck values, and stops it.
+func (r *rig) finishAllBut(handled int, stuck ...string) {
+	cfg := r.config(fails(errBoom, stuck...))
+	cfg.MinBackoff, cfg.MaxBackoff = time.Hour, time.Hour
+	m := r.start(cfg)
+	r.await("the others are handled", func() bool { return m.Stats().Handled == int64(handled) && m.Stats().Failed > 0 })
+	require.NoError(r, m.stop())
+}
+
+// unlessByPartition is n, or 0 when nothing can pass a stuck first record.
+func (r *rig) unlessByPartition(n int) int {
+	if r.order == consumer.ByPartition {
+		return 0
+	}
+	return n
+}
+
+func TestARecordThatIsRunningWhenTheProcessDiesComesAgain(t *testing.T) {
+	inEveryOrder(t, 1, func(r *rig) {
+		r.write(0, "blocks", "finishes")
+		kafka, wire := r.throughProxy()
+		cfg := with(r.config(r.gate().holds("blocks")), kgo.InstanceID("pod"))
+		cfg.DrainTimeout = time.Millisecond
+		dying := r.startOn(kafka, cfg)
+		r.awaitCall("blocks")
+		r.await("its progress is committed", func() bool {
+			c := r.commit(0)
+			return c.At == 0 && (r.order == consumer.ByPartition || c.Metadata != "")
+		})
+		wire.Cut()
+		dying.cancel()
+
+		r.start(with(r.config(nil), kgo.InstanceID("pod")))
+		r.catchUp()
+		r.requireHandled("blocks", "finishes")
+		assert.Equal(r, 2, r.callsOf("blocks"))
+	})
+}
+
+func TestRestartsBehindAStuckRecordRepeatNothingWithoutAStore(t *testing.T) {
+	inEveryOrder(t, 1, func(r *rig) {
+		want := series("v", 5000)
+		r.write(0, want[:3000]...)
+		r.finishAllBut(r.unlessByPartition(2998), "v0", "v1700")
+		r.write(0, want[3000:]...)
+		r.finishAllBut(r.unlessByPartition(2001), "v0")
+		assert.EqualValues(r, 0, r.commit(0).At)
+		r.start(r.config(nil))
+		r.catchUp()
+		r.requireHandled(want...)
+		assert.Empty(r, r.commit(0).Metadata)
+	})
+}
+
+func TestFinishedOffsetsTooScatteredForTheMetadataStillCommit(t *testing.T) {
+	inEveryOrder(t, 1, func(r *rig) {
+		values := []string{"first"}
+		for i := range 3000 {
+			values = append(values, fmt.Sprint("stuck:", i), fmt.Sprint("v", i))
+		}
+		r.write(0, values...)
+		cfg := r.config(func(_ context.Context, m *message) error {
+			if string(m.Key) == "stuck" {
+				return errBoom
+			}
+			return nil
+		})
+		cfg.MinBackoff, cfg.MaxBackoff = time.Hour, time.Hour
+		m := r.start(cfg)
+		r.awaitHandled(1 + r.unlessByPartition(3000))
+		require.NoError(r, m.stop())
+		assert.EqualValues(r, 1, r.commit(0).At)
+		assert.InDelta(r, r.unlessByPartition(track.MaxMetadata), len(r.commit(0).Metadata), 4)
+
+		r.start(r.config(nil))
+		r.catchUp()
+		assert.Equal(r, 1, r.callsOf("v1000"), "the lowest ranges are kept")
+		assert.Len(r, slices.Compact(slices.Sorted(slices.Values(r.snapshot(&r.handled)))), len(values))
+	})
+}
+
+func TestAStopCatchesUpUntilWhatFinishedFitsTheMetadata(t *testing.T) {
+	r := parallelRig(t, 1)
+	r.order = consumer.ByKey
+	var values []string
+	for i := range 3000 {
+		values = append(values, fmt.Sprint("hot:", i), fmt.Sprint("v", i))
+	}
+	r.write(0, values...)
+	hot := r.gate()
+	cfg := r.config(hot.holds("hot:0"))
+	cfg.DrainTimeout = time.Minute
+	m := r.start(cfg)
+	r.awaitHandled(3000)
+	m.cancel()
+	r.awaitUnready(m, "not running")
+	hot.open()
+	require.NoError(t, m.wait())
+	r.start(r.config(nil))
+	r.catchUp()
+	r.requireHandled(values...)
+}
+
+func TestKafkaRefusesLongerMetadata(t *testing.T) {
+	testkit.NeedRealServers(t)
+	r := parallelRig(t, 1)
+	commit := func(size int) error {
+		return r.admin.CommitAllOffsets(r.ctx, r.group, kadm.Offsets{r.topic: {0: {Topic: r.topic, LeaderEpoch: -1, Metadata: string(slices.Repeat([]byte("x"), size))}}})
+	}
+	assert.NoError(t, commit(track.MaxMetadata))
+	assert.ErrorIs(t, commit(track.MaxMetadata+1), kerr.OffsetMetadataTooLarge)
+}
+
+func TestABrokerWithALowerMetadataLimitStillGetsThePlainOffset(t *testing.T) {
+	inEveryOrderFaked(t, 1, func(r *rig) {
+		r.env.FakeKafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Count: -1, Err: kerr.OffsetMetadataTooLarge, When: func(req kmsg.Request) bool {
+			return *req.(*kmsg.OffsetCommitRequest).Topics[0].Partitions[0].Metadata != ""
+		}})
+		r.write(0, "a", "stuck", "b")
+		r.finishAllBut(1+r.unlessByPartition(1), "stuck")
+		assert.EqualValues(r, 1, r.commit(0).At)
+	})
+}
+
+func TestAnotherClientsMetadataIsIgnored(t *testing.T) {
+	inEveryOrder(t, 1, func(r *rig) {
+		r.write(0, "a", "b", "c")
+		require.NoError(r, r.admin.CommitAllOffsets(r.ctx, r.group, kadm.Offsets{r.topic: {0: {Topic: r.topic, At: 1, LeaderEpoch: -1, Metadata: "bgAKAAE="}}}))
+		r.start(r.config(nil))
+		r.catchUp()
+		r.requireHandled("b", "c")
+	})
+}
+
+func TestADelayedCommitIsTheOnlyOneInFlightAndOffsetsNeverFall(t *testing.T) {
+	inEveryOrderFaked(t, 1, func(r *rig) {
+		r.write(0, series("a", 100)...)
+		delay := r.gate()
+		var commits atomic.Int32
+		var last int64
+		r.env.FakeKafka.ControlKey(int16(kmsg.OffsetCommit), func(req kmsg.Request) (kmsg.Response, error, bool) {
+			offset := req.(*kmsg.OffsetCommitRequest).Topics[0].Partitions[0].Offset
+			assert.GreaterOrEqual(r, offset, last)
+			if last = offset; commits.Add(1) == 1 {
+				r.env.FakeKafka.SleepControl(func() { <-delay.opened })
+			}
+			return nil, nil, false
+		})
+		r.start(r.config(nil))
+		r.await("a commit is delayed", func() bool { return commits.Load() == 1 })
+		r.write(0, series("b", 100)...)
+		r.awaitHandled(200)
+		assert.EqualValues(r, 1, commits.Load())
+		delay.open()
+		r.catchUp()
+	})
+}
+
+func TestAStopCancelsAHandlerWithoutAnAttemptADeadLetterOrACommit(t *testing.T) {
+	inEveryOrder(t, 1, func(r *rig) {
+		r.write(0, "k:0", "k:slow")
+		cfg := r.withRouter(r.config(r.gate().holds("k:slow")))
+		cfg.DrainTimeout, cfg.MaxAttempts = 50*time.Millisecond, 1
+		m := r.start(cfg)
+		r.awaitCall("k:slow")
+		r.awaitHandled(1)
+		require.NoError(r, m.stop())
+		assert.Equal(r, consumer.Counts{Handled: 1}, m.Stats().Counts)
+		assert.EqualValues(r, 1, r.commit(0).At)
+		status, _ := probe(m.Liveness())
+		assert.Equal(r, 503, status)
+	})
+}
+
+func TestAStopLetsARunningHandlerFinish(t *testing.T) {
+	inEveryOrder(t, 1, func(r *rig) {
+		r.write(0, "slow")
+		slow := r.gate()
+		m := r.start(r.config(slow.holds("slow")))
+		r.awaitCall("slow")
+		m.cancel()
+		r.awaitUnready(m, "not running")
+		slow.open()
+		require.NoError(r, m.wait())
+		assert.EqualValues(r, 1, r.commit(0).At)
+	})
+}
+
+func TestAStopWithTheBrokerGoneAndADeafHandlerSaysWhatIsUnfinished(t *testing.T) {
+	inEveryOrder(t, 2, func(r *rig) {
+		r.write(0, "deaf")
+		r.write(1, "uncommitted")
+		deaf, last := r.gate(), r.gate()
+		defer deaf.open()
+		kafka, wire := r.throughProxy()
+		cfg := r.config(func(_ context.Context, m *message) error {
+			<-[]gate{deaf, last}[m.Partition].opened
+			return nil
+		})
+		cfg.DrainTimeout = 10 * time.Millisecond
+		m := r.startOn(kafka, cfg)
+		r.awaitCall("deaf")
+		r.awaitCall("uncommitted")
+		wire.Mute()
+		last.open()
+		r.await("it is handled", func() bool { return m.Stats().Handled == 1 })
+		began := time.Now()
+		err := m.stop()
+		assert.Less(r, time.Since(began), 15*time.Second) // 8 are promised, on a machine that is not overloaded
+		assert.ErrorContains(r, err, "work on ["+r.at(0, 0).String()+"] did not end")
+		assert.ErrorContains(r, err, "will come again from")
+	})
+}
+
+func TestAKafkaOutageMakesTheConsumerUnreadyUntilItEnds(t *testing.T) {
+	r := parallelRig(t, 1)
+	kafka, wire := r.throughProxy()
+	m := r.startOn(kafka, r.config(nil))
+	r.awaitReady(m)
+	wire.Cut()
+	r.awaitUnready(m, "Kafka")
+	r.write(0, "a")
+	wire.Heal()
+	r.catchUp()
+	r.awaitReady(m)
+}
