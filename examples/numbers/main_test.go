@@ -89,8 +89,9 @@ func TestNothingIsHandledTwiceWhenCommitsFail(t *testing.T) {
 	go func() { done <- consume(ctx, o, &read, check.saw) }()
 	testkit.Eventually(t, "the numbers are read", func() bool { return read.count.Load() == 3000 })
 
+	before := fetched.Load()
 	env.FakeKafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.IllegalGeneration})
-	testkit.Eventually(t, "the numbers come again", func() bool { return fetched.Load() >= 6000 })
+	testkit.Eventually(t, "the numbers come again", func() bool { return fetched.Load() > before })
 	commits.Remove()
 	for n := range int32(3) {
 		testkit.Write(t, env, &kgo.Record{Topic: o.topic, Partition: n, Value: fmt.Append(nil, 3000+n)})

@@ -11,9 +11,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/sluice/sluice"
 )
@@ -49,19 +46,7 @@ func DeleteTopics(kafka sluice.Config, topics ...string) {
 }
 
 func administer(ctx context.Context, kafka sluice.Config, f func(context.Context, *kadm.Client) error) error {
-	options := []kgo.Opt{kgo.SeedBrokers(kafka.Brokers...), kgo.DialTimeout(3 * time.Second)}
-	if kafka.TLS != nil {
-		options = append(options, kgo.DialTLSConfig(kafka.TLS))
-	}
-	if s := kafka.SASL; s != nil {
-		auth := scram.Auth{User: s.Username, Pass: s.Password}
-		options = append(options, map[sluice.Mechanism]kgo.Opt{
-			sluice.Plain:       kgo.SASL(plain.Auth{User: s.Username, Pass: s.Password}.AsMechanism()),
-			sluice.ScramSHA256: kgo.SASL(auth.AsSha256Mechanism()),
-			sluice.ScramSHA512: kgo.SASL(auth.AsSha512Mechanism()),
-		}[s.Mechanism])
-	}
-	admin, err := kadm.NewOptClient(options...)
+	admin, err := kadm.NewOptClient(kafka.ClientOptions()...)
 	if err != nil {
 		return err
 	}
