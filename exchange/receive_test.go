@@ -36,6 +36,22 @@ func (suite) AStaleReceiptDoesNotTouchTheNextDelivery(t *testing.T, f *fixture) 
 	require.Zero(t, f.stats(q))
 }
 
+func (suite) DeletingALargeBatchTouchesJustItsRunningDeliveries(t *testing.T, f *fixture) {
+	q := f.queue(QueueConfig{MaxBatch: 200})
+	f.send(q, numbers(200)...)
+	all := receipts(f.receive(q))
+	require.NoError(t, q.Delete(f.ctx, all[10:60]...))
+	require.Equal(t, &StaleError{"work", all[10:60]}, q.Delete(f.ctx, all[5:70]...))
+	require.NoError(t, q.Release(f.ctx, 0, all[100]))
+	require.Equal(t, &StaleError{"work", all[100:101]}, q.Delete(f.ctx, all[70:150]...))
+	f.pass(time.Hour, q)
+	require.Equal(t, &StaleError{"work", all[150:]}, q.Delete(f.ctx, all[150:]...))
+	require.Equal(t, slices.Concat(numbers(5), []string{"100"}, numbers(200)[150:]), bodies(f.receive(q)))
+	fields, err := f.read(f.ctx, q.keys[:1], "HLEN")
+	require.NoError(t, err)
+	require.EqualValues(t, 8+56, fields.number(0), "the queue's own fields, and the bodies that are left")
+}
+
 func (suite) AReceiptDoesNotOutliveItsQueue(t *testing.T, f *fixture) {
 	var got []Delivery
 	for range 2 {

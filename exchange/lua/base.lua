@@ -4,7 +4,7 @@
 -- A queue takes five KEYS in a row, in this order; a script may be given just the first few.
 local HASH, HELD, READY, WAITING, BELL = 1, 2, 3, 4, 5
 local NEVER = 99999999999999
-local call = redis.call
+local call, sub, format = redis.call, string.sub, string.format
 
 -- now is Redis time in milliseconds.
 local function now()

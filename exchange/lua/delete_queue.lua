@@ -2,7 +2,7 @@
 local q, queues, uses, name = open(0), KEYS[BELL + 1], KEYS[BELL + 2], ARGV[1]
 if not q then return {'no queue'} end
 local use = call('ZRANGEBYLEX', uses, '[' .. name .. '\n', '(' .. name .. '\v', 'LIMIT', 0, 1)[1]
-if use then return {'in use', string.sub(use, #name + 2)} end
+if use then return {'in use', sub(use, #name + 2)} end
 call('ZREM', uses, call('HGET', KEYS[HASH], 'dead') .. '\nqueue ' .. name)
 call('SREM', queues, name)
 if q.listening then

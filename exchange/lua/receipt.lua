@@ -2,21 +2,27 @@
 -- the delivery count and the message's sequence number.
 
 local function sequence_of(receipt)
-  return string.sub(receipt, 25)
+  return sub(receipt, 25)
 end
 
 local function deliveries_of(receipt)
-  return tonumber(string.sub(receipt, 16, 18) .. string.sub(receipt, 21, 23), 16)
+  return tonumber(sub(receipt, 16, 18) .. sub(receipt, 21, 23), 16)
 end
 
 -- redeem splits ARGV[first..] into the receipts whose timeout runs and the rest.
 local function redeem(first, time)
-  local receipts, live, stale = {}, {}, {}
-  for i = first, #ARGV do receipts[i - first + 1] = ARGV[i] end
-  local deadlines, count = spread('ZMSCORE', KEYS[HELD], receipts), 0
+  local receipts = ARGV
+  if first > 1 then
+    receipts = {}
+    for i = first, #ARGV do receipts[i - first + 1] = ARGV[i] end
+  end
+  -- Each deadline is overwritten by a live receipt, or dropped: a new table costs more.
+  local live, stale, count, running = spread('ZMSCORE', KEYS[HELD], receipts), {}, 0, nil
   for i = 1, #receipts do
-    if deadlines[i] and deadlines[i] + 0 > time then
-      count = count + 1
+    local deadline = live[i]
+    live[i] = nil
+    if deadline == running or (deadline and deadline + 0 > time) then
+      count, running = count + 1, deadline
       live[count] = receipts[i]
     else
       stale[#stale + 1] = receipts[i]
@@ -25,10 +31,14 @@ local function redeem(first, time)
   return live, stale
 end
 
--- remove takes held messages out of the queue.
+-- forget deletes the receipts' messages from the hash. It overwrites the receipts.
+local function forget(receipts)
+  for i = 1, #receipts do receipts[i] = sequence_of(receipts[i]) end
+  spread('HDEL', KEYS[HASH], receipts)
+end
+
+-- remove takes held messages out of the queue. It overwrites the receipts.
 local function remove(receipts)
-  local sequences = {}
-  for i = 1, #receipts do sequences[i] = sequence_of(receipts[i]) end
   spread('ZREM', KEYS[HELD], receipts)
-  spread('HDEL', KEYS[HASH], sequences)
+  forget(receipts)
 end

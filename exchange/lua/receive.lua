@@ -3,7 +3,7 @@
 -- ARGV: the dead queue whose keys were given, or ''; the queue's name; a nonce;
 -- 'listen' or ''; a timeout to use instead of the queue's, or ''; for each caller,
 -- the most messages that it takes.
--- Reply: timeout, batch, number buried, receipts, values; if there are none, then the
+-- Reply: timeout, batch, number buried, receipts joined, values; if there are none, then the
 -- milliseconds until one may be due, and the bell's last entry.
 local SWEEP, MOST, BYTES = 1000, 10000, 64 * 1024 * 1024
 
@@ -18,7 +18,7 @@ local time = now()
 local sequences, deliveries, buried = {}, {}, 0
 if due > time and want * largest <= BYTES then
   -- The usual case: nothing hidden is due, and no batch can be too large.
-  sequences = call('LPOP', KEYS[READY], string.format('%d', want)) or sequences
+  sequences = call('LPOP', KEYS[READY], format('%d', want)) or sequences
 else
   -- Sweep a bounded number of due messages to score 0 of WAITING, where they sort by age.
   local policy = call('HMGET', KEYS[HASH], 'limit', 'dead')
@@ -51,9 +51,9 @@ else
   local taken, popped, bytes = {}, 0, 0
   for i = 1, math.min(want, #swept + #fresh) do
     local member, sequence = swept[#taken + 1], fresh[popped + 1]
-    if member and not (sequence and tonumber(sequence, 16) < tonumber(string.sub(member, 1, 12), 16)) then
+    if member and not (sequence and tonumber(sequence, 16) < tonumber(sub(member, 1, 12), 16)) then
       taken[#taken + 1] = member
-      sequence, deliveries[i] = string.sub(member, 1, 12), string.sub(member, 13) + 1
+      sequence, deliveries[i] = sub(member, 1, 12), sub(member, 13) + 1
     else
       popped = popped + 1
     end
@@ -81,20 +81,21 @@ if #sequences == 0 then
     local entry = call('XREVRANGE', KEYS[BELL], '+', '-', 'COUNT', '1')[1]
     if entry then rung = entry[1] end
   end
-  return {'ok', timeout, batch, buried, {}, {}, math.max(due - time, 0), rung}
+  return {'ok', timeout, batch, buried, '', {}, math.max(due - time, 0), rung}
 end
 
-local deadline, first = string.format('%d', time + timeout), ARGV[3] .. '-8000-8001-'
-local receipts, held = {}, {}
+local deadline, first = format('%d', time + timeout), ARGV[3] .. '-8000-8001-'
+local values, held = spread('HMGET', KEYS[HASH], sequences), {}
+local receipts = sequences -- overwritten one by one
 for i = 1, #sequences do
   local prefix = first
   if deliveries[i] then
     local count = math.min(deliveries[i], 0xffffff)
-    prefix = string.format('%s-8%03x-8%03x-', ARGV[3], math.floor(count / 0x1000), count % 0x1000)
+    prefix = format('%s-8%03x-8%03x-', ARGV[3], math.floor(count / 0x1000), count % 0x1000)
   end
   local receipt = prefix .. sequences[i]
   receipts[i], held[2 * i - 1], held[2 * i] = receipt, deadline, receipt
 end
 spread('ZADD', KEYS[HELD], held)
 if time + timeout < due then call('HSET', KEYS[HASH], 'due', deadline) end
-return {'ok', timeout, batch, buried, receipts, spread('HMGET', KEYS[HASH], sequences)}
+return {'ok', timeout, batch, buried, table.concat(receipts), values}

@@ -9,7 +9,7 @@ for i, receipt in ipairs((redeem(1, now()))) do
   if i <= free then
     local value = call('HGET', KEYS[HASH], sequence_of(receipt))
     local _, mark = string.find(value, '^D[^\n]*\n[^\n]*\n')
-    moved[i], values[i] = receipt, string.sub(value, mark + 1)
+    moved[i], values[i] = receipt, sub(value, mark + 1)
   else
     left[#left + 1] = receipt
   end

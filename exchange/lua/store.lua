@@ -43,7 +43,7 @@ local function append(q, values, first, last, delays)
   local f, r = 2, 0
   for i = first, last do
     number = number + 1
-    local sequence, value = string.format('%012x', number), values[i]
+    local sequence, value = format('%012x', number), values[i]
     fields[f + 1], fields[f + 2], f = sequence, value, f + 2
     if #value > largest then largest = #value end
     if delays and delays[i] > 0 then
@@ -55,7 +55,7 @@ local function append(q, values, first, last, delays)
       ready[r] = sequence
     end
   end
-  fields[2] = string.format('%d', number)
+  fields[2] = format('%d', number)
   if largest > q.largest then fields[f + 1], fields[f + 2] = 'largest', largest end
   spread('HSET', KEYS[q.at + HASH], fields)
   spread('RPUSH', KEYS[q.at + READY], ready)
