@@ -57,6 +57,9 @@ type Move struct {
 	To int64
 }
 
+// resetMetadata has the next consumer warn if it meets a duplicate first.
+const resetMetadata = "sluice.v1:reset"
+
 // Reset moves the commits of a group that has no running member.
 //
 // A dedup store still remembers the records that are read again. To have them
@@ -83,7 +86,7 @@ func Reset(ctx context.Context, connection sluice.Config, cfg ResetConfig) (move
 		for _, l := range logs {
 			to := targets[topicPartition{l.Topic, l.Partition}]
 			moves = append(moves, Move{l, to})
-			offsets.AddOffset(l.Topic, l.Partition, to, -1)
+			offsets.Add(kadm.Offset{Topic: l.Topic, Partition: l.Partition, At: to, LeaderEpoch: -1, Metadata: resetMetadata})
 		}
 		if cfg.DryRun {
 			return nil

@@ -113,10 +113,10 @@ type partition struct {
 	end       int64 // of the log, when last seen
 	fetchErr  error
 
-	progressed bool // a record has been handled or found to be a duplicate
-	draining   bool
-	obsolete   bool // its topic is gone, so it has nothing to commit
-	dropped    bool
+	doubt    int // duplicates to go, with none handled first, until a reset is suspected
+	draining bool
+	obsolete bool // its topic is gone, so it has nothing to commit
+	dropped  bool
 }
 
 func (p topicPartition) String() string { return fmt.Sprintf("%s/%d", p.topic, p.number) }

@@ -103,6 +103,10 @@ func (e *engine) addPartition(id topicPartition, committed commit) {
 		troubles:       map[int64]*trouble{},
 		skips:          map[int64]bool{},
 		committed:      committed,
+		doubt:          100, // other tools reset groups too
+	}
+	if committed.metadata == resetMetadata {
+		p.doubt = 1
 	}
 	for position := range e.skips {
 		if position == p.at(position.Offset) && position.Offset >= start.Offset {

@@ -3,7 +3,6 @@ package consumer
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,6 +16,7 @@ import (
 	"github.com/sluice/sluice/dedup"
 	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/internal/header"
+	"github.com/sluice/sluice/internal/health"
 	"github.com/sluice/sluice/internal/kafka"
 )
 
@@ -39,19 +39,10 @@ func (c *Consumer) Readiness() http.Handler { return c.engine.serve(c.engine.pro
 
 // serve answers with the problems that a locked function finds.
 func (e *engine) serve(find func() []string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	return health.Handler(func() []string {
 		e.mu.Lock()
-		problems := find()
-		e.unlock()
-		w.Header().Set("Content-Type", "application/json")
-		w.Header().Set("Cache-Control", "no-store")
-		if len(problems) > 0 {
-			w.WriteHeader(http.StatusServiceUnavailable)
-		}
-		_ = json.NewEncoder(w).Encode(struct { // the prober may have hung up
-			OK       bool     `json:"ok"`
-			Problems []string `json:"problems,omitempty"`
-		}{len(problems) == 0, problems})
+		defer e.unlock()
+		return find()
 	})
 }
 

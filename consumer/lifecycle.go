@@ -50,7 +50,9 @@ func (e *engine) beMember(ctx context.Context, connection sluice.Config) (rejoin
 	connected, disconnect := context.WithCancel(e.life)
 	defer disconnect()
 	ready := make(chan struct{})
-	client, err := kafka.NewClient(connection, e.clientOptions(connected, connection.Options, ready)...)
+	options := e.clientOptions(connected, connection.Options, ready)
+	connection.Options = nil // they are among the others, after the defaults that they may change
+	client, err := kafka.NewClient(connection, options...)
 	if err != nil {
 		return false, err
 	}

@@ -97,13 +97,14 @@ func (e *engine) pass(s *slot, now time.Time) {
 	case handled:
 		e.counts.Handled++
 		e.streak.end(now)
+		p.doubt = 0
 	case duplicate:
-		if e.counts.Duplicates++; !p.progressed {
+		e.counts.Duplicates++
+		if p.doubt--; p.doubt == 0 {
 			e.note(slog.LevelWarn, "resuming_at_duplicates", about(s.position()),
 				slog.String("hint", "expected after a crash; to handle records again after a reset, raise Dedup.Generation"))
 		}
 	}
-	p.progressed = true
 	e.finish(s.record)
 }
 

@@ -96,7 +96,7 @@ func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Clai
 				s.outcome, s.err = failed, sluice.Permanent(s.err)
 			case t.store != nil:
 				if m.Origin.Topic != topic {
-					topic, scope = m.Origin.Topic, t.scope(m.Origin.Topic)
+					topic, scope = m.Origin.Topic, t.dedup.ScopeOf(t.group, m.Origin.Topic)
 				}
 				claims = append(claims, dedup.Claim{Key: dedup.Key{Scope: scope, ID: id}, Token: dedup.Token{Batch: batch, Index: uint16(i)}})
 			}
@@ -106,17 +106,6 @@ func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Clai
 		}
 	}
 	return claims
-}
-
-func (t *typed[T]) scope(topic string) string {
-	scope := t.dedup.Scope
-	if scope == "" {
-		scope = t.group + "/" + topic
-	}
-	if t.dedup.Generation != 0 {
-		scope += "#" + strconv.Itoa(t.dedup.Generation)
-	}
-	return scope
 }
 
 // decode fills in m, using raw as scratch space, and returns the id to deduplicate

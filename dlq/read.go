@@ -39,7 +39,7 @@ type Letter struct {
 // Filter picks the letters that match all of its fields that are set.
 type Filter struct {
 	Group string
-	// Since and Until bound FailedAt. Until is exclusive.
+	// Since and Until bound FailedAt, or the record's time if there is none. Until is exclusive.
 	Since, Until time.Time
 	Key          []byte
 	// Cause is text that the cause contains.
@@ -49,8 +49,9 @@ type Filter struct {
 }
 
 func (f Filter) matches(l Letter) bool {
+	when := cmp.Or(l.FailedAt, l.Record.Time)
 	return (f.Group == "" || l.Group == f.Group) &&
-		!l.FailedAt.Before(f.Since) && (f.Until.IsZero() || l.FailedAt.Before(f.Until)) &&
+		!when.Before(f.Since) && (f.Until.IsZero() || when.Before(f.Until)) &&
 		(f.Key == nil || bytes.Equal(l.Record.Key, f.Key)) &&
 		strings.Contains(l.Cause, f.Cause) &&
 		(len(f.Positions) == 0 || slices.Contains(f.Positions, l.Record.Position) || slices.Contains(f.Positions, l.Origin))

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/sluice/sluice/internal/backoff"
 )
@@ -35,7 +36,7 @@ func (e *Env) WaitCaughtUp(ctx context.Context, group string, topics ...string) 
 func (e *Env) caughtUp(ctx context.Context, group string, topics []string) error {
 	admin := kadm.NewClient(e.client)
 	commits, err := admin.FetchOffsets(ctx, group)
-	if err != nil {
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return err
 	}
 	starts, err := admin.ListStartOffsets(ctx, topics...)

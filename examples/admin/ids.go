@@ -5,8 +5,8 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"strconv"
 
+	"github.com/sluice/sluice/consumer"
 	"github.com/sluice/sluice/dedup"
 	"github.com/sluice/sluice/examples/internal/demo"
 )
@@ -45,16 +45,11 @@ func lookUp(ctx context.Context, flags *flag.FlagSet, args []string, then func(d
 	generation := flags.Int("generation", 0, "the consumer's Dedup.Generation")
 	prefix := flags.String("prefix", "", "the store's RedisConfig.Prefix, if it sets one")
 	demo.Parse(flags, args, "ID")
-	key := dedup.Key{Scope: *scope, ID: flags.Arg(0)}
-	switch {
-	case *scope == "" && *group != "" && *topic != "":
-		key.Scope = *group + "/" + *topic
-	case *scope == "" || *group != "" || *topic != "":
+	if named := *scope != ""; named == (*group != "") || named == (*topic != "") {
 		return errors.New("give either -group and -topic, or -scope")
 	}
-	if *generation != 0 {
-		key.Scope += "#" + strconv.Itoa(*generation)
-	}
+	settings := consumer.Dedup[[]byte]{Scope: *scope, Generation: *generation}
+	key := dedup.Key{Scope: settings.ScopeOf(*group, *topic), ID: flags.Arg(0)}
 
 	redis, err := demo.Redis()
 	if err != nil {
