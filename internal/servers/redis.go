@@ -34,6 +34,16 @@ func startRedis(ctx context.Context, parent string, config []string, args ...str
 	return p, p.Start(ctx)
 }
 
+// Configure adds a line to a Redis server's configuration, for its next start.
+func (p *Process) Configure(line string) error {
+	file, err := os.OpenFile(filepath.Join(p.Dir, "redis.conf"), os.O_APPEND|os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, line)
+	return cmp.Or(err, file.Close())
+}
+
 // Command sends one command to a Redis server on a connection of its own.
 func (p *Process) Command(ctx context.Context, words ...string) (rueidis.RedisMessage, error) {
 	client, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{p.Addr}, ForceSingleClient: true, DisableCache: true})
@@ -44,8 +54,8 @@ func (p *Process) Command(ctx context.Context, words ...string) (rueidis.RedisMe
 	return client.Do(ctx, client.B().Arbitrary(words...).Build()).ToMessage()
 }
 
-// awaitReply repeats a command until its reply contains want.
-func (p *Process) awaitReply(ctx context.Context, want string, words ...string) error {
+// AwaitReply repeats a command until its reply contains want.
+func (p *Process) AwaitReply(ctx context.Context, want string, words ...string) error {
 	return await(ctx, func() error {
 		reply, err := p.Command(ctx, words...)
 		if err == nil && !strings.Contains(reply.String(), want) {
@@ -81,7 +91,7 @@ func RedisCluster(ctx context.Context, dir string, config ...string) (nodes Grou
 		}
 	}
 	for _, node := range nodes {
-		if err := node.awaitReply(ctx, "cluster_state:ok", "CLUSTER", "INFO"); err != nil {
+		if err := node.AwaitReply(ctx, "cluster_state:ok", "CLUSTER", "INFO"); err != nil {
 			return nodes, err
 		}
 	}
@@ -110,7 +120,7 @@ func RedisSentinel(ctx context.Context, dir string, config ...string) (nodes Gro
 		return nodes, err
 	}
 	nodes = append(nodes, replica)
-	if err := replica.awaitReply(ctx, "master_link_status:up", "INFO", "replication"); err != nil {
+	if err := replica.AwaitReply(ctx, "master_link_status:up", "INFO", "replication"); err != nil {
 		return nodes, err
 	}
 	sentinel, err := startRedis(ctx, dir, []string{
@@ -122,5 +132,5 @@ func RedisSentinel(ctx context.Context, dir string, config ...string) (nodes Gro
 		return nodes, err
 	}
 	nodes = append(nodes, sentinel)
-	return nodes, sentinel.awaitReply(ctx, `"ok"`, "SENTINEL", "REPLICAS", SentinelSet)
+	return nodes, sentinel.AwaitReply(ctx, `"ok"`, "SENTINEL", "REPLICAS", SentinelSet)
 }

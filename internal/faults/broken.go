@@ -1,0 +1,58 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sluice/sluice/consumer"
+	"github.com/sluice/sluice/dedup"
+	"github.com/sluice/sluice/internal/guard"
+)
+
+// The mistakes that the checker must be able to catch.
+const (
+	commitFirst = "commit-first"
+	markFirst   = "mark-first"
+	noOrder     = "no-order"
+)
+
+var breakages = []string{commitFirst, markFirst, noOrder}
+
+func sabotage(broken string, config *consumer.Config[uint64]) {
+	switch broken {
+	case commitFirst:
+		// Every record is still handled, in order, but after it could be committed.
+		handler, backlog := config.Handler, make(chan *message, 1<<16)
+		config.Handler = func(_ context.Context, m *message) error {
+			backlog <- m
+			return nil
+		}
+		attempt := func(m *message) (err error) {
+			defer guard.Recover(&err)
+			return handler(context.Background(), m)
+		}
+		go func() {
+			for m := range backlog {
+				for attempt(m) != nil {
+					m.Attempt++
+				}
+			}
+		}()
+	case markFirst:
+		config.Dedup.Store = eagerStore{config.Dedup.Store}
+	case noOrder:
+		config.Order = consumer.Unordered
+	}
+}
+
+// eagerStore marks ids done as it claims them, as SET NX does.
+type eagerStore struct{ dedup.Store }
+
+func (s eagerStore) Claim(ctx context.Context, claims []dedup.Claim) error {
+	if err := s.Store.Claim(ctx, claims); err != nil {
+		return err
+	}
+	return s.Complete(ctx, slices.DeleteFunc(slices.Clone(claims), func(c dedup.Claim) bool { return c.State != dedup.Acquired }))
+}

@@ -1,0 +1,161 @@
+package history
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Check holds a history against the promises that its rules name.
+func Check(h *History) Report {
+	c := newChecker(h)
+	c.checkSends()
+	c.checkLoss()
+	c.checkCommits()
+	if h.Rules.Transform {
+		c.checkOutput()
+	} else {
+		lanes := c.lanes()
+		c.findZombies(lanes)
+		c.checkRepeats()
+		c.checkOrder(lanes)
+	}
+	c.checkRecovery()
+	c.checkProcesses()
+	return c.report
+}
+
+type checker struct {
+	*History
+	report Report
+
+	records []record                 // by place
+	steps   []step                   // by start
+	pulses  [][]*Event               // those that succeeded, by process
+	commits map[partition][]Commit   // in order
+	success map[uint64]time.Duration // when each value first succeeded
+}
+
+type record struct {
+	Record
+	// finished is when it first could be committed, or never.
+	finished time.Duration
+	routed   bool
+}
+
+// step is a call or a routing.
+type step struct {
+	*Event
+	index  int // in History.Events
+	record int // in checker.records
+	// zombie is the pause that caught this call after its worker's last chance to
+	// see that the lane was no longer its own.
+	zombie *Fault
+	// prior is the earlier step that had already done this work.
+	prior *step
+}
+
+type partition struct{ topic, number uint8 }
+
+func (p Place) partition() partition { return partition{p.Topic, p.Partition} }
+
+func (p Place) compare(q Place) int {
+	return cmp.Or(cmp.Compare(p.Topic, q.Topic), cmp.Compare(p.Partition, q.Partition), cmp.Compare(p.Offset, q.Offset))
+}
+
+func newChecker(h *History) *checker {
+	c := &checker{
+		History: h, pulses: make([][]*Event, len(h.Processes)),
+		commits: map[partition][]Commit{}, success: make(map[uint64]time.Duration, len(h.Log)),
+	}
+	c.report.Faults, c.report.DeadLetters, c.report.Commits = len(h.Faults), len(h.Dead), len(h.Commits)
+	for _, f := range h.Faults {
+		c.report.PerFault = append(c.report.PerFault, FaultReport{Kind: f.Kind, At: millis(f.Start), Lasted: millis(f.End - f.Start)})
+	}
+	for _, commit := range h.Commits {
+		c.commits[commit.partition()] = append(c.commits[commit.partition()], commit)
+	}
+	c.indexRecords()
+	c.indexEvents()
+	c.findFinishes()
+	return c
+}
+
+func (c *checker) indexRecords() {
+	for _, r := range c.Log {
+		c.records = append(c.records, record{Record: r, finished: never})
+	}
+	for _, e := range c.Events {
+		if c.Rules.Queues > 0 && e.Op == Call {
+			c.records = append(c.records, record{Record: Record{Place: e.Place, Value: e.Value}, finished: never})
+		}
+	}
+	slices.SortFunc(c.records, func(a, b record) int { return a.compare(b.Place) })
+	c.records = slices.CompactFunc(c.records, func(a, b record) bool { return a.Place == b.Place })
+}
+
+// search returns the index of the first record at or after a place.
+func (c *checker) search(p Place) int {
+	i, _ := slices.BinarySearchFunc(c.records, p, func(r record, p Place) int { return r.compare(p) })
+	return i
+}
+
+// find returns the index of the record at a place, if it has the value.
+func (c *checker) find(p Place, value uint64) (int, bool) {
+	i := c.search(p)
+	return i, i < len(c.records) && c.records[i].Place == p && c.records[i].Value == value
+}
+
+func (c *checker) indexEvents() {
+	for i := range c.Events {
+		switch e := &c.Events[i]; e.Op {
+		case Pulse:
+			if e.Outcome == OK {
+				c.pulses[e.Process] = append(c.pulses[e.Process], e)
+			}
+		case Call, Route:
+			if at, ok := c.find(e.Place, e.Value); ok {
+				c.steps = append(c.steps, step{Event: e, index: i, record: at})
+			} else {
+				c.report.violate(&c.report.Phantoms, "phantom: the log has no record for the %v", e)
+			}
+		}
+	}
+	slices.SortFunc(c.steps, func(a, b step) int {
+		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.index, b.index))
+	})
+}
+
+func (s *step) sameCall(other *step) bool {
+	return s.Process == other.Process && s.Batch == other.Batch
+}
+
+// end is when a step was surely over.
+func (c *checker) end(s *step) time.Duration {
+	if s.End == 0 {
+		return c.Processes[s.Process].Ended
+	}
+	return s.End
+}
+
+func (c *checker) findFinishes() {
+	for _, s := range c.steps {
+		r := &c.records[s.record]
+		if s.Op == Call && s.Outcome == Failed {
+			c.report.FailedCalls++
+		}
+		r.routed = r.routed || s.Op == Route
+		// A transform writes its dead letters itself, after a call that failed.
+		if s.Outcome == OK || c.Rules.Transform && s.Outcome == Failed {
+			r.finished = min(r.finished, s.End)
+		}
+		if first, ok := c.success[s.Value]; s.Op == Call && s.Outcome == OK && (!ok || s.End < first) {
+			c.success[s.Value] = s.End
+		}
+	}
+	for i := range c.records {
+		if first, ok := c.success[c.records[i].Value]; ok && c.Rules.Dedup {
+			c.records[i].finished = min(c.records[i].finished, first)
+		}
+	}
+}

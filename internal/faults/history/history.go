@@ -1,0 +1,188 @@
+// Package history is what a run of the fault harness leaves behind, and the
+// checker that holds it against Sluice's promises. It does no I/O.
+//
+// All times are on one monotonic clock that the processes share, and count from
+// the start of the run.
+package history
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/internal/track"
+)
+
+// History is one run.
+type History struct {
+	Rules     Rules
+	Processes []Process // indexed by Event.Process
+	Events    []Event   // each process's are in the order it began them
+	Faults    []Fault
+	Commits   []Commit // in the order they were seen
+
+	// Log is what the consumed topics held after the drain. Queues keep no log.
+	Log []Record
+	// Dead is the dead letters, each at its origin's place.
+	Dead []Record
+	// Output is what a transform committed, each at its input's place, in the
+	// order of each output partition.
+	Output []Record
+
+	// Drained is when all work was seen to be done, or zero if it never was.
+	Drained time.Duration
+}
+
+// Rules say which promises apply, and with what limits.
+type Rules struct {
+	Order Order
+	// Dedup makes the copies of a value one piece of work.
+	Dedup bool
+	// Transform judges the work by Output, since aborted calls have no effect.
+	Transform bool
+	// Queues, if not zero, is how many queues get a copy of each value. A
+	// Place is then a queue and a message's sequence number.
+	Queues int
+
+	// Session is the group's session timeout.
+	Session time.Duration
+	// Recovery bounds the time from a heal to progress, and Stop that from SIGTERM to exit.
+	Recovery, Stop time.Duration
+	// Busy bounds a worker at any time, and Idle once all work is done.
+	Busy, Idle Usage
+}
+
+// Order says what a lane is.
+type Order int
+
+// The orders.
+const (
+	ByPartition Order = iota
+	ByKey
+	Unordered
+)
+
+// Place is where a record is. Topic 0 is the source, and the retry tiers follow.
+type Place struct {
+	Offset           int64
+	Topic, Partition uint8
+}
+
+func (p Place) String() string { return fmt.Sprintf("%d/%d/%d", p.Topic, p.Partition, p.Offset) }
+
+// Record is a value at a place. Copies that a producer resent share the Value.
+type Record struct {
+	Place
+	Value uint64
+	Key   uint32
+}
+
+// Event is one operation on one value. It holds no pointer, so that it can live
+// in a mapped file.
+type Event struct {
+	Place      // for a Send, known only if it succeeded
+	Value      uint64
+	Start, End time.Duration // End is set with the Outcome
+	Op         Op
+	Outcome    Outcome
+	Batch      uint32 // shared by the events of one call
+	Process    int32
+}
+
+func (e Event) String() string {
+	return fmt.Sprintf("%s of %d at %v by process %d from %v to %v: %s", [...]string{"", "send", "call", "routing", "pulse"}[e.Op],
+		e.Value, e.Place, e.Process, e.Start, e.End, [...]string{"unknown", "ok", "failed"}[e.Outcome])
+}
+
+// Op is a kind of event.
+type Op uint32
+
+// The kinds of event.
+const (
+	Send  Op = iota + 1
+	Call     // of the handler
+	Route    // a write to a retry or dead-letter topic
+	Pulse    // a worker slept for PulseEvery, and then wrote to every Redis node that it uses
+)
+
+// Outcome is how an operation ended.
+type Outcome uint32
+
+// The outcomes.
+const (
+	Unknown Outcome = iota // it may have taken effect
+	OK
+	Failed // it took no effect
+)
+
+// A worker has Pulses pulses to record a success in Redis. That is some 40 ms on
+// an idle machine, and stretches only as far as the worker's own timers and round
+// trips were seen to.
+const (
+	PulseEvery = 5 * time.Millisecond
+	Pulses     = 8
+)
+
+// Process is one life of a producer or a worker.
+type Process struct {
+	Name string
+	// Stopped is when it was sent SIGTERM, if it was.
+	Stopped, Ended time.Duration
+	Exit           Exit
+	Usage          []Usage
+}
+
+// Exit is how a process ended.
+type Exit int
+
+// The ways to end.
+const (
+	Clean   Exit = iota
+	Killed       // by the harness
+	Refused      // it could not start, and said so
+	Unclean      // it stopped when asked, and said that work would come again
+	Crashed      // in any other way
+)
+
+// Usage is what a worker held at some time.
+type Usage struct {
+	At         time.Duration
+	Goroutines int
+	Heap       int // live bytes
+}
+
+// Fault is something that the harness did, from Start until it was healed at End.
+type Fault struct {
+	Kind       string
+	Process    int32 // or Everyone
+	Effects    Effects
+	Start, End time.Duration
+}
+
+// Everyone is the Process of a fault that strikes a server.
+const Everyone = -1
+
+// Effects are what a fault may do to workers. One without any explains nothing.
+type Effects uint8
+
+// The effects.
+const (
+	Crash   Effects = 1 << iota
+	Pause           // the process does not run
+	NoKafka         // commits and heartbeats may not arrive
+	NoRedis         // writes that are under way may never count
+	Amnesia         // Redis forgets everything
+)
+
+// Commit is a change in what the group had committed for a partition.
+type Commit struct {
+	Place
+	// Finished is the offsets above the commit that its metadata calls finished.
+	// If Full, there was no room for more.
+	Finished track.Ranges
+	Full     bool
+	// The change came between After and Seen.
+	After, Seen time.Duration
+}
+
+const never = time.Duration(math.MaxInt64)

@@ -1,0 +1,126 @@
+//go:build unix
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sluice/sluice/internal/faults/history"
+)
+
+// plan is one run.
+type plan struct {
+	// Name is the source topic, the group, and the prefix of everything else.
+	Name     string
+	Seed     uint64
+	Workload workload
+	Mix      string
+	Duration time.Duration
+	Timings  timings
+	Broken   string
+}
+
+type workload struct {
+	Name string
+	// Rate is records per second, which two cores keep up with beside the servers.
+	Rate  int
+	Order history.Order
+	Batch bool
+	Redis topology
+	// With DeadLetters some records can never be handled, and with Tiers some only on a retry topic.
+	DeadLetters bool
+	Tiers       int
+	Transform   bool
+	Queues      int
+}
+
+func (w workload) name() string { return w.Name }
+
+func (w workload) dedup() bool { return w.Redis != noRedis && w.Queues == 0 }
+
+type topology int
+
+const (
+	noRedis topology = iota
+	sentinel
+	cluster
+)
+
+var workloads = []workload{
+	{Name: "key-dedup", Rate: 10_000, Order: history.ByKey, Redis: sentinel},
+	{Name: "key-batch-dedup", Rate: 12_000, Order: history.ByKey, Batch: true, Redis: cluster},
+	{Name: "key", Rate: 25_000, Order: history.ByKey},
+	{Name: "key-batch", Rate: 25_000, Order: history.ByKey, Batch: true},
+	{Name: "partition-dedup", Rate: 12_000, Redis: cluster},
+	{Name: "partition-batch-dedup", Rate: 12_000, Batch: true, Redis: sentinel},
+	{Name: "partition", Rate: 25_000},
+	{Name: "partition-batch", Rate: 25_000, Batch: true},
+	{Name: "unordered-dedup", Rate: 10_000, Order: history.Unordered, Redis: sentinel},
+	{Name: "unordered-batch-dedup", Rate: 12_000, Order: history.Unordered, Batch: true, Redis: cluster},
+	{Name: "unordered", Rate: 25_000, Order: history.Unordered},
+	{Name: "unordered-batch", Rate: 25_000, Order: history.Unordered, Batch: true},
+	{Name: "retry-tiers", Rate: 8_000, Order: history.ByKey, Redis: cluster, DeadLetters: true, Tiers: 2},
+	{Name: "dead-letters", Rate: 20_000, Batch: true, DeadLetters: true},
+	{Name: "transform", Rate: 15_000, Transform: true, DeadLetters: true},
+	{Name: "queues", Rate: 1_000, Order: history.Unordered, Redis: cluster, Queues: 2, DeadLetters: true},
+}
+
+// cleanWorkloads are run again in a campaign, under faults that must repeat nothing.
+const cleanWorkloads = "key-dedup,key,unordered-batch,retry-tiers,queues"
+
+const (
+	partitions  = 6
+	concurrency = 256      // the consumer's default
+	budget      = 64 << 20 // the same
+)
+
+func (p plan) deadTopic() string   { return p.Name + ".dead" }
+func (p plan) outputTopic() string { return p.Name + ".output" }
+
+func (p plan) check() error {
+	if w := p.Workload; p.Broken != "" && (w.Batch || w.Transform || w.Order == history.Unordered || p.Broken == markFirst && !w.dedup()) {
+		return errors.New("-broken needs an ordered consumer with a single handler, and " + markFirst + " needs dedup")
+	}
+	_, err := p.faults()
+	return err
+}
+
+func (p plan) rules() history.Rules {
+	w, t := p.Workload, p.Timings.orDefaults()
+	return history.Rules{
+		Order: w.Order, Dedup: w.dedup(), Transform: w.Transform, Queues: w.Queues, Session: t.Session,
+		// The group may have to wait out a dead member and then one that joined, a
+		// claim has to lapse, and a transaction to time out; then clients back off.
+		Recovery: 2*t.Session + t.Lease + 20*time.Second,
+		Stop:     28 * time.Second,
+		// Each handler may have a lease renewed and marks written beside it. The
+		// client holds an inflated fetch from each broker beside the budget.
+		Busy: history.Usage{Goroutines: 3*concurrency + 200, Heap: budget + 3*(32<<20)},
+		Idle: history.Usage{Goroutines: concurrency + 200, Heap: 48 << 20},
+	}
+}
+
+// timings are the only settings that workers change. Zero leaves the default.
+type timings struct {
+	Session, Heartbeat, Lease, MinBackoff, MaxBackoff time.Duration
+}
+
+// shortTimings keep the defaults' proportions where they matter: the lease lapses
+// before the session does.
+var shortTimings = timings{4 * time.Second, 400 * time.Millisecond, 2 * time.Second, 10 * time.Millisecond, time.Second}
+
+func (t timings) orDefaults() timings {
+	t.Session, t.Lease = cmp.Or(t.Session, 45*time.Second), cmp.Or(t.Lease, 15*time.Second)
+	return t
+}
+
+func (t timings) String() string {
+	if t == (timings{}) {
+		return "default settings"
+	}
+	return fmt.Sprintf("default settings but for a session timeout of %v, heartbeats every %v, a lease and read timeout of %v and backoffs from %v to %v (-defaults restores them)",
+		t.Session, t.Heartbeat, t.Lease, t.MinBackoff, t.MaxBackoff)
+}
