@@ -38,7 +38,7 @@ func (t *trial) franz(opts ...kgo.Opt) (*kgo.Client, error) {
 }
 
 // fill makes a topic and writes the trial's records with franz-go's defaults: snappy, and Java's partitioner.
-func fill(partitions int, record func(i int) *kgo.Record) func(context.Context, *trial) (string, error) {
+func fill(partitions int, record func(i int) *kgo.Record) filler {
 	return func(ctx context.Context, t *trial) (string, error) {
 		topic, err := t.Topic(ctx, "bench", partitions)
 		if err != nil {
@@ -70,6 +70,13 @@ func (f *firstError) err() error {
 		return *err
 	}
 	return nil
+}
+
+func handling(handle func(int)) consumer.Handler[int] {
+	return func(_ context.Context, m *consumer.Message[int]) error {
+		handle(m.Value)
+		return nil
+	}
 }
 
 // runSluice consumes the trial's topic in a new group until ctx ends.

@@ -22,6 +22,8 @@ func init() {
 		contestants: map[string]contestant{
 			"Sluice":             tallied(consumeSluice(consumer.ByPartition)),
 			"franz-go":           tallied(consumeFranz),
+			"Sluice's process":   allocating(tallied(consumeSluice(consumer.ByPartition))),
+			"franz-go's process": allocating(tallied(consumeFranz)),
 			"sarama":             tallied(consumeSarama),
 			"kafka-go":           tallied(consumeKafkaGo),
 			"confluent-kafka-go": tallied(consumeConfluent),
@@ -30,6 +32,7 @@ func init() {
 		rows: []row{
 			{name: "consume/limit", ours: "Sluice", theirs: []string{"franz-go"}, target: 0.9},
 			{name: "consume/peer", ours: "Sluice", theirs: []string{"sarama", "kafka-go", "confluent-kafka-go", "Watermill"}, target: 1.7},
+			{name: "consume/allocations", ours: "Sluice's process", theirs: []string{"franz-go's process"}, unit: "per record", lower: true},
 		},
 	})
 }
@@ -46,13 +49,7 @@ func tallied(read reader) contestant {
 
 func consumeSluice(order consumer.Order) reader {
 	return func(ctx context.Context, t *trial, handle func(int)) error {
-		return runSluice(ctx, t, consumer.Config[int]{
-			Codec: numberCodec{}, Order: order,
-			Handler: func(_ context.Context, m *consumer.Message[int]) error {
-				handle(m.Value)
-				return nil
-			},
-		})
+		return runSluice(ctx, t, consumer.Config[int]{Codec: numberCodec{}, Order: order, Handler: handling(handle)})
 	}
 }
 

@@ -72,6 +72,7 @@ func (o options) run(ctx context.Context) error {
 	case o.rounds < 1 || !(o.scale > 0) || flag.NArg() > 0:
 		return errors.New("-rounds and -scale must be positive, and there are no arguments")
 	}
+	slices.SortFunc(suites, func(a, b suite) int { return strings.Compare(a.rows[0].name, b.rows[0].name) })
 	var results []comparison
 	for _, s := range suites {
 		rows := slices.DeleteFunc(slices.Clone(s.rows), func(r row) bool {

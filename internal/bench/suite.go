@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -25,10 +26,13 @@ type suite struct {
 	name    string
 	records int // at scale 1
 	// fill, if set, makes the topic that every contestant reads.
-	fill        func(ctx context.Context, t *trial) (topic string, err error)
+	fill        filler
+	exact       bool // its results hardly vary, so it runs one round
 	contestants map[string]contestant
 	rows        []row
 }
+
+type filler func(ctx context.Context, t *trial) (topic string, err error)
 
 // contestant runs the workload once, and fails unless every record arrived once.
 type contestant func(ctx context.Context, t *trial) (score, error)
@@ -97,6 +101,9 @@ func (o options) measure(ctx context.Context, s suite, rows []row) (map[string][
 				names = append(names, name)
 			}
 		}
+	}
+	if s.exact {
+		o.rounds = 1
 	}
 	samples := map[string][]sample{}
 	for round := range o.rounds {
@@ -174,17 +181,16 @@ type resources struct {
 // stopMeasuring keeps the checking that follows out of a contestant's CPU and memory.
 func stopMeasuring() { measured = usage() }
 
-// usage counts this process and its children.
+// usage counts this process and its children. Peak memory is known only on Linux.
 func usage() (total resources) {
-	for _, who := range []int{syscall.RUSAGE_SELF, syscall.RUSAGE_CHILDREN} {
-		var u syscall.Rusage
-		if syscall.Getrusage(who, &u) == nil {
-			total.cpu += time.Duration(u.Utime.Nano() + u.Stime.Nano())
-			total.peak = max(total.peak, u.Maxrss)
-		}
-	}
-	if runtime.GOOS != "darwin" { // which counts bytes
-		total.peak *= 1024
+	var self, children syscall.Rusage
+	_, _ = syscall.Getrusage(syscall.RUSAGE_SELF, &self), syscall.Getrusage(syscall.RUSAGE_CHILDREN, &children) // fail only on bad arguments
+	total.cpu = time.Duration(self.Utime.Nano() + self.Stime.Nano() + children.Utime.Nano() + children.Stime.Nano())
+	// A process's Maxrss starts at its parent's, so its own peak is read elsewhere.
+	status, _ := os.ReadFile("/proc/self/status")
+	if _, line, ok := strings.Cut(string(status), "VmHWM:"); ok {
+		kb, _ := strconv.ParseInt(strings.Fields(line)[0], 10, 64)
+		total.peak = max(kb, children.Maxrss) << 10
 	}
 	return total
 }
