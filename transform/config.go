@@ -77,8 +77,8 @@ type Output[T any] struct {
 	Codec codec.Codec[T]
 	// Partitioner places the outputs, but not the dead letters. The default is [producer.Java].
 	Partitioner producer.Partitioner
-	// OnSend sees each output after it is encoded. The function that it returns
-	// is told whether the output's transaction committed.
+	// OnSend sees each output and each dead letter after it is encoded. The
+	// function that it returns is told whether the record's transaction committed.
 	OnSend func(ctx context.Context, r *sluice.Record) func(sluice.Position, error)
 }
 

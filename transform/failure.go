@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/codec"
 	"github.com/sluice/sluice/consumer"
 	"github.com/sluice/sluice/internal/guard"
 	"github.com/sluice/sluice/internal/header"
@@ -67,15 +66,13 @@ func (l *loop) take(r *kgo.Record) bool {
 	trail := l.trail(r, t)
 	trail.Group, trail.FailedAt, trail.Cause = l.group, time.Now(), header.Shorten(t.cause.Error(), letter.CauseSizes[t.shortened])
 	m := letter.Forward(l.deadLetters, sluice.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}, trail)
-	if err := add(l.handling, txn, &letters, &m); err != nil {
+	if err := add(l.handling, txn, &l.letters, &m); err != nil {
 		l.letterRefused(r, t, err)
 		return false
 	}
 	txn.inputs = append(txn.inputs, input{r, len(txn.records), t})
 	return true
 }
-
-var letters = outgoing.Encoder[[]byte]{Codec: codec.Bytes()}
 
 // trail is an input's history. Only the group's replay topic is trusted to tell of an earlier one.
 func (l *loop) trail(r *kgo.Record, t *trouble) header.Trail {

@@ -27,7 +27,8 @@ type loop struct {
 	id    string
 	log   *slog.Logger
 	// apply decodes and handles an input, and adds its outputs to the transaction.
-	apply func(context.Context, *kgo.Record, header.Trail, *transaction) error
+	apply   func(context.Context, *kgo.Record, header.Trail, *transaction) error
+	letters outgoing.Encoder[[]byte]
 
 	life     context.Context // ends when Run can wait no longer
 	handling context.Context // ends when the drain runs out of time

@@ -3,6 +3,8 @@ package transform
 import (
 	"context"
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -25,6 +27,7 @@ type stage[In, Out any] struct {
 
 	raw    sluice.Record          // scratch space
 	unused []consumer.Message[In] // allocated together
+	ids    strings.Builder        // likewise
 }
 
 func newStage[In, Out any](cfg Config[In, Out]) *stage[In, Out] {
@@ -66,17 +69,29 @@ func (s *stage[In, Out]) decode(ctx context.Context, r *kgo.Record, trail header
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset,
 		Origin: trail.Origin, Attempt: trail.Attempts + 1, Replayed: trail.Replayed,
 	}
-	if id, _ := m.Headers.Get(header.ID); len(id) > 0 {
-		m.ID = string(id)
-	} else {
-		m.ID = m.Origin.String()
-	}
+	m.ID = s.id(m)
 	if m.Tombstone {
 		return m, nil
 	}
 	// The position is the origin, since a codec may choose by topic.
 	s.raw = sluice.Record{Position: m.Origin, Key: r.Key, Value: r.Value, Headers: r.Headers, Time: r.Timestamp}
 	return m, s.codec.Decode(ctx, &s.raw, &m.Value)
+}
+
+// id is the producer's id, or else the origin as text.
+func (s *stage[In, Out]) id(m *consumer.Message[In]) string {
+	id, _ := m.Headers.Get(header.ID)
+	if len(id) == 0 {
+		id = append(append(make([]byte, 0, 128), m.Origin.Topic...), '/')
+		id = append(strconv.AppendInt(id, int64(m.Origin.Partition), 10), '/')
+		id = strconv.AppendInt(id, m.Origin.Offset, 10)
+	}
+	if s.ids.Cap()-s.ids.Len() < len(id) {
+		s.ids = strings.Builder{}
+		s.ids.Grow(max(len(id), 2<<10))
+	}
+	s.ids.Write(id)
+	return s.ids.String()[s.ids.Len()-len(id):]
 }
 
 func (s *stage[In, Out]) handle(ctx context.Context, m *consumer.Message[In]) (_ []producer.Message[Out], err error) {

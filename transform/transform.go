@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/codec"
 	"github.com/sluice/sluice/internal/kafka"
+	"github.com/sluice/sluice/internal/outgoing"
 )
 
 // Transformer is one member of a consumer group. Its methods may be called from
@@ -33,6 +35,7 @@ func New[In, Out any](connection sluice.Config, cfg Config[In, Out]) (*Transform
 		id:       cmp.Or(s.namedID, s.group+"-"+rand.Text()),
 		log:      kafka.Logger(connection).With("group", s.group),
 		apply:    newStage(cfg).apply,
+		letters:  outgoing.Encoder[[]byte]{Codec: codec.Bytes(), OnSend: cfg.Output.OnSend},
 		limit:    s.limits.Inputs,
 		troubles: map[sluice.Position]*trouble{},
 	}}, nil
