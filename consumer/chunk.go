@@ -45,11 +45,11 @@ const (
 	chunkRecords = 1024
 	chunkBytes   = 256 << 10
 
-	entryCost  = int(unsafe.Sizeof(entry{})) + 8 + 1 + 2*int(unsafe.Sizeof(schedule.Item[*chunk]{}))
+	entryCost  = int(unsafe.Sizeof(entry{})) + 8 + 1 // with its offset, and the tracker's flag
 	headerCost = int(unsafe.Sizeof(sluice.Header{}))
 	trailCost  = int(unsafe.Sizeof(header.Trail{}))
 	chunkCost  = 512
-	laneCost   = 160
+	laneCost   = 160 // for each record, when it may have a lane to itself
 )
 
 // payload is the bytes of a record that are copied into a chunk's data.
@@ -136,6 +136,7 @@ type record struct {
 	index int
 }
 
+// recordOf is an item's first record.
 func recordOf(item schedule.Item[*chunk]) record {
 	return record{item.Chunk, int(item.Seq - item.Chunk.firstSeq)}
 }
@@ -163,10 +164,14 @@ func (r record) headers() sluice.Headers {
 
 // read fills in raw, whose bytes are then the chunk's.
 func (r record) read(raw *sluice.Record) {
-	e := &r.chunk.entries[r.index]
-	raw.Position, raw.Time = r.position(), time.UnixMilli(e.millis)
-	raw.Key, raw.Headers = r.key(), r.headers()
-	raw.Value = cut(r.chunk.data, int(e.at)+len(raw.Key), e.value)
+	c := r.chunk
+	e := &c.entries[r.index]
+	raw.Topic, raw.Partition, raw.Offset = c.partition.topic, c.partition.number, c.offsets[r.index]
+	raw.Time = time.UnixMilli(e.millis)
+	raw.Key, raw.Value = cut(c.data, int(e.at), e.key), cut(c.data, int(e.at)+int(max(e.key, 0)), e.value)
+	if raw.Headers = nil; len(c.headers) > 0 {
+		raw.Headers = r.headers()
+	}
 }
 
 // trail is the record's history, which is empty on a source topic.

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sluice/sluice/internal/schedule"
@@ -180,31 +181,10 @@ func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.
 	if older := p.queue.Oldest(); e.batch == nil && older != schedule.Open {
 		horizon = min(horizon, older+reach)
 	}
-	unusual := p.returned || len(p.troubles) > 0 || len(p.skips) > 0
 	for _, item := range items {
-		s := slot{record: recordOf(item)}
-		limit, alone := q.records, false
-		if item.Seq >= horizon || unusual && (p.skips[s.offset()] || s.early(now)) {
+		count := int(max(min(int64(item.Count), horizon-item.Seq), 0))
+		if !r.add(recordOf(item), count, q, now) || count < item.Count {
 			break
-		}
-		if unusual {
-			if t := p.troubles[item.Seq]; t != nil {
-				s.attempts, alone = int32(t.attempts), t.wait == WaitClaim
-				if t.split > 0 {
-					limit = min(limit, t.split)
-				}
-				if t.broken {
-					s.err = t.err
-				}
-			}
-		}
-		if q.met = len(r.slots) >= limit || len(r.slots) > 0 && s.size() > q.bytes; q.met {
-			break
-		}
-		r.slots = append(r.slots, s)
-		q.records, q.bytes = limit, q.bytes-s.size()
-		if alone {
-			break // claims behind one that is busy could be what its holder waits for
 		}
 	}
 	if len(r.slots) == start {
@@ -212,6 +192,36 @@ func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.
 		return
 	}
 	r.segments = append(r.segments, segment{lane: lane, partition: p, start: start, end: len(r.slots)})
+}
+
+// untroubled is the history of most records. It is only read.
+var untroubled trouble
+
+// add appends up to count consecutive records, and reports whether more of their lane may follow.
+func (r *run) add(next record, count int, q *quota, now time.Time) bool {
+	p := next.chunk.partition
+	unusual := p.returned || len(p.troubles) > 0 || len(p.skips) > 0
+	for end := next.index + count; next.index < end; next.index++ {
+		t := &untroubled
+		if unusual {
+			if p.skips[next.offset()] || next.early(now) {
+				return false
+			}
+			t = cmp.Or(p.troubles[next.seq()], t)
+		}
+		limit := min(q.records, cmp.Or(t.split, q.records))
+		if q.met = len(r.slots) >= limit || len(r.slots) > 0 && next.size() > q.bytes; q.met {
+			return false
+		}
+		q.records, q.bytes = limit, q.bytes-next.size()
+		if r.slots = append(r.slots, slot{record: next, attempts: int32(t.attempts)}); t.broken {
+			r.slots[len(r.slots)-1].err = t.err
+		}
+		if t.wait == WaitClaim {
+			return false // claims behind one that is busy could be what its holder waits for
+		}
+	}
+	return true
 }
 
 // holdBatch puts a batch back if it is not full and may still wait. Locked.

@@ -42,6 +42,7 @@ type engine struct {
 	starts  startOffsets
 
 	poll       pollGate
+	sizer      fetchSizer
 	commitTurn chan struct{} // holds a token while a commit is being made
 	commitSoon signal
 	routeSoon  signal
@@ -130,6 +131,7 @@ func newEngine(s settings, logger *slog.Logger) *engine {
 		settings:      s,
 		logger:        logger,
 		born:          time.Now(),
+		sizer:         fetchSizer{target: int64(s.buffer / 4)},
 		commitTurn:    make(chan struct{}, 1),
 		commitSoon:    make(signal, 1),
 		routeSoon:     make(signal, 1),

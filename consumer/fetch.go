@@ -5,7 +5,6 @@ import (
 	"errors"
 	"hash/maphash"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -56,10 +55,9 @@ type poller struct {
 	average int // what a record has lately cost the budget
 
 	// Scratch space.
-	kept  []*kgo.Record
-	items []schedule.Item[*chunk]
-	keys  []uint64
-	raw   sluice.Record
+	kept []*kgo.Record
+	keys []uint64
+	raw  sluice.Record
 }
 
 // delivery is what one poll returned for one partition.
@@ -95,6 +93,7 @@ func (p *poller) next(ctx context.Context) (deliveries []delivery) {
 	bytes := max(p.budget.poolFree(), p.budget.share) / 2
 	p.unlock()
 
+	p.sizer.apply(p.client)
 	fetches := p.client.PollRecords(ctx, max(bytes/p.average, 1))
 
 	p.mu.Lock()
@@ -132,6 +131,9 @@ func (p *poller) ingest(ctx context.Context, d delivery) {
 		p.admit(c, track.Range{From: records[0].Offset, To: records[n-1].Offset + 1}, records[0].LeaderEpoch, broken)
 		p.average = c.size/n + 1
 		clear(p.kept)
+		for _, r := range records[:n] {
+			r.Recycle()
+		}
 		records = records[n:]
 	}
 }
@@ -243,23 +245,17 @@ func (p *poller) admit(c *chunk, fetched track.Range, epoch int32, broken map[in
 		t.err, t.broken = err, true
 	}
 
-	p.items = slices.Grow(p.items[:0], len(c.entries))[:len(c.entries)]
-	for i := range p.items {
-		p.items[i] = schedule.Item[*chunk]{Seq: c.firstSeq + int64(i), Chunk: c}
-	}
-	switch p.order {
-	case ByPartition:
-		p.lanes.Add(part.queue, 0, p.items...)
-	case ByKey:
-		for i, item := range p.items {
-			p.lanes.Add(part.queue, p.keys[i], item)
-		}
-	case Unordered:
-		for _, item := range p.items {
-			p.lanes.AddAlone(part.queue, item)
+	if p.order == ByPartition {
+		p.lanes.Add(part.queue, 0, schedule.Item[*chunk]{Seq: c.firstSeq, Count: len(c.entries), Chunk: c})
+	} else {
+		for i := range c.entries {
+			if item := (schedule.Item[*chunk]{Seq: c.firstSeq + int64(i), Count: 1, Chunk: c}); p.order == ByKey {
+				p.lanes.Add(part.queue, p.keys[i], item)
+			} else {
+				p.lanes.AddAlone(part.queue, item)
+			}
 		}
 	}
-	clear(p.items)
 
 	if p.budget.charge(part, c.size); part.bytes >= p.budget.allowance() {
 		p.pauseFetching(part)

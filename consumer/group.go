@@ -32,11 +32,12 @@ func (e *engine) clientOptions(ctx context.Context, shared []kgo.Opt, ready <-ch
 	return slices.Concat(subscription, kafka.GroupDefaults(), []kgo.Opt{
 		// A resumed partition waits for the fetch that is in flight without it.
 		kgo.FetchMaxWait(100 * time.Millisecond),
-		kgo.FetchMaxBytes(int32(min(e.buffer/8, 8<<20))),
 	}, shared, e.options, []kgo.Opt{
 		kgo.WithContext(ctx),
 		kgo.ConsumerGroup(e.group),
 		kgo.DisableAutoCommit(),
+		kgo.WithPools(new(recordPool)),
+		kgo.WithHooks(&e.sizer),
 		kgo.KeepControlRecords(), // so that the commit can pass a transaction's marker
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { <-ready; e.joined() }),
 		kgo.OnOffsetsFetched(func(_ context.Context, _ *kgo.Client, resp *kmsg.OffsetFetchResponse) error { return e.assigned(resp) }),

@@ -60,6 +60,7 @@ func (e *engine) beMember(ctx context.Context, connection sluice.Config) (rejoin
 	e.client, e.session = client, client.OptValue(kgo.SessionTimeout).(time.Duration)
 	e.phase, e.faults.group = running, errNotJoined
 	e.unlock()
+	e.sizer.adopt(client)
 	close(ready)
 
 	var goroutines sync.WaitGroup

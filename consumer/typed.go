@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -113,9 +111,11 @@ func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Clai
 func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, m *Message[T], ids *idWriter, left int) (id string, err error) {
 	defer guard.Recover(&err)
 	r.read(raw)
-	m.Key, m.Headers, m.Time, m.Tombstone = raw.Key, raw.Headers, raw.Time, raw.Value == nil
 	m.Topic, m.Partition, m.Offset = raw.Topic, raw.Partition, raw.Offset
-	m.Origin, m.Attempt = raw.Position, 1
+	m.Origin, m.Attempt, m.Time, m.Tombstone = raw.Position, 1, raw.Time, raw.Value == nil
+	if raw.Key != nil || raw.Headers != nil {
+		m.Key, m.Headers = raw.Key, raw.Headers
+	}
 	if r.chunk.trails != nil {
 		trail := r.trail()
 		m.Origin, m.Attempt, m.Replayed = trail.Origin, trail.Attempts+1, trail.Replayed
@@ -125,8 +125,8 @@ func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, m *
 	if len(given) > 0 {
 		m.ID = ids.copy(given, left)
 		id = m.ID
-	} else {
-		m.ID = ids.format(m.Origin, left)
+	} else if m.Tombstone || t.dedup.ID == nil {
+		m.ID = ids.format(&m.Origin, left)
 	}
 
 	if !m.Tombstone {
@@ -175,32 +175,4 @@ func (t *typed[T]) tryOrderKey(ctx context.Context, r record) (key string, err e
 		return "", err
 	}
 	return t.keyOf(&m), nil
-}
-
-// idWriter makes the ids of a run's messages in a few shared allocations.
-type idWriter struct {
-	text strings.Builder
-	last sluice.Position
-	buf  []byte // last, formatted
-}
-
-func (w *idWriter) copy(id []byte, left int) string {
-	if w.text.Cap()-w.text.Len() < len(id) {
-		w.text = strings.Builder{}
-		w.text.Grow(max(min((len(id)+1)*left, 16<<10), len(id)))
-	}
-	w.text.Write(id)
-	return w.text.String()[w.text.Len()-len(id):]
-}
-
-// format is p.String(), made cheap for consecutive offsets.
-func (w *idWriter) format(p sluice.Position, left int) string {
-	if w.last.Offset++; w.last == p && p.Offset%10 != 0 {
-		w.buf[len(w.buf)-1]++
-	} else {
-		w.buf = append(append(w.buf[:0], p.Topic...), '/')
-		w.buf = append(strconv.AppendInt(w.buf, int64(p.Partition), 10), '/')
-		w.buf, w.last = strconv.AppendInt(w.buf, p.Offset, 10), p
-	}
-	return w.copy(w.buf, left)
 }

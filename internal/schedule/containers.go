@@ -9,32 +9,27 @@ type fifo[T any] struct {
 
 func (f *fifo[T]) all() []T { return f.buf[f.head:] }
 
-func (f *fifo[T]) push(values ...T) {
-	if live := f.all(); len(f.buf)+len(values) > cap(f.buf) {
+func (f *fifo[T]) push(value T) {
+	if live := f.all(); len(f.buf) == cap(f.buf) {
 		buf := f.buf[:0]
-		if size := len(live) + len(values); size > f.head {
-			buf = make([]T, 0, size+len(live))
+		if len(live) >= f.head {
+			buf = make([]T, 0, 2*len(live)+1)
 		}
 		f.buf, f.head = append(buf, live...), 0
 		clear(live) // no part of it is in the new place, which ends before the old head
 	}
-	f.buf = append(f.buf, values...)
+	f.buf = append(f.buf, value)
 }
 
-func (f *fifo[T]) pop() T {
-	first := f.buf[f.head]
-	f.drop(1)
-	return first
-}
-
-func (f *fifo[T]) drop(n int) {
+func (f *fifo[T]) pop() (first T) {
 	const keptWhenEmpty = 1024
-	clear(f.all()[:n])
-	if f.head += n; f.head == len(f.buf) {
+	first, f.buf[f.head] = f.buf[f.head], first
+	if f.head++; f.head == len(f.buf) {
 		if f.buf, f.head = f.buf[:0], 0; cap(f.buf) > keptWhenEmpty {
 			f.buf = nil
 		}
 	}
+	return first
 }
 
 type ranked[T any] struct {

@@ -11,9 +11,11 @@ import (
 	"time"
 )
 
-// Item is one record. Seq rises with the order of arrival in its partition.
+// Item is Count consecutive records of a chunk. Seq, that of the first, rises
+// with the order of arrival in a partition.
 type Item[C any] struct {
 	Seq   int64
+	Count int
 	Chunk C
 }
 
@@ -77,19 +79,19 @@ func (s *Scheduler[C]) NewQueue() *Queue[C] {
 }
 
 // Add appends records to the lane of a key.
-func (s *Scheduler[C]) Add(q *Queue[C], key uint64, items ...Item[C]) {
+func (s *Scheduler[C]) Add(q *Queue[C], key uint64, item Item[C]) {
 	if lane := q.keyed[key]; lane != nil {
-		lane.items.push(items...)
+		lane.items.push(item)
 		return
 	}
-	lane := s.newLane(q, items...)
+	lane := s.newLane(q, item)
 	lane.key, lane.keyed, q.keyed[key] = key, true, lane
 }
 
-// AddAlone gives a record a lane of its own.
+// AddAlone gives records a lane of their own.
 func (s *Scheduler[C]) AddAlone(q *Queue[C], item Item[C]) { s.newLane(q, item) }
 
-func (s *Scheduler[C]) newLane(q *Queue[C], items ...Item[C]) *Lane[C] {
+func (s *Scheduler[C]) newLane(q *Queue[C], item Item[C]) *Lane[C] {
 	var lane *Lane[C]
 	if last := len(s.spare) - 1; last >= 0 {
 		lane, s.spare = s.spare[last], s.spare[:last]
@@ -97,7 +99,7 @@ func (s *Scheduler[C]) newLane(q *Queue[C], items ...Item[C]) *Lane[C] {
 		lane = new(Lane[C])
 	}
 	lane.queue, lane.items.buf = q, lane.first[:0]
-	lane.items.push(items...)
+	lane.items.push(item)
 	s.ready(lane)
 	return lane
 }
@@ -149,7 +151,13 @@ func (s *Scheduler[C]) Take() *Lane[C] {
 // zero, the lane sleeps until then.
 func (s *Scheduler[C]) Return(lane *Lane[C], n int, wake time.Time) {
 	const maxSpare = 4096
-	lane.items.drop(n)
+	for n > 0 {
+		head := &lane.Items()[0]
+		gone := min(n, head.Count)
+		if n, head.Seq, head.Count = n-gone, head.Seq+int64(gone), head.Count-gone; head.Count == 0 {
+			lane.items.pop()
+		}
+	}
 	switch q := lane.queue; {
 	case q.dropped:
 	case len(lane.Items()) == 0:

@@ -51,16 +51,23 @@ func (m *model) add(t *rapid.T) {
 	if i < 0 {
 		i, m.lanes = len(m.lanes), append(m.lanes, &naiveLane{queue: queue, key: key})
 	}
-	var items []Item[int]
-	for range rapid.IntRange(1, max(1, key)).Draw(t, "records") {
-		m.seq++
-		items, m.lanes[i].seqs = append(items, Item[int]{m.seq, queue}), append(m.lanes[i].seqs, m.seq)
-	}
+	item := Item[int]{m.seq, rapid.IntRange(1, 4).Draw(t, "records"), queue}
+	m.lanes[i].seqs = append(m.lanes[i].seqs, seqs(item)...)
+	m.seq += int64(item.Count)
 	if key < 0 {
-		m.s.AddAlone(m.queues[queue], items[0])
+		m.s.AddAlone(m.queues[queue], item)
 	} else {
-		m.s.Add(m.queues[queue], uint64(key), items...)
+		m.s.Add(m.queues[queue], uint64(key), item)
 	}
+}
+
+func seqs(items ...Item[int]) (all []int64) {
+	for _, item := range items {
+		for i := range item.Count {
+			all = append(all, item.Seq+int64(i))
+		}
+	}
+	return all
 }
 
 func (m *model) take(t *rapid.T) {
@@ -148,7 +155,7 @@ func (m *model) check(t *rapid.T) {
 	}
 	for _, l := range m.lanes {
 		if l.taken != nil {
-			require.True(t, slices.EqualFunc(l.seqs, l.taken.Items(), func(seq int64, item Item[int]) bool { return seq == item.Seq }))
+			require.Equal(t, l.seqs, seqs(l.taken.Items()...))
 		}
 	}
 }

@@ -1,0 +1,62 @@
+package consumer
+
+import (
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// recordPool lets the client reuse the structs of records that have been copied
+// into chunks. For small records they are most of what a fetch allocates. Slices
+// are kept by capacity, in powers of two.
+type recordPool [bits.UintSize]sync.Pool
+
+// GetRecords implements kgo.PoolRecords.
+func (p *recordPool) GetRecords(n int) []kgo.Record {
+	class := bits.Len(uint(max(n, 1) - 1))
+	if records, ok := p[class].Get().(*[]kgo.Record); ok {
+		return *records
+	}
+	return make([]kgo.Record, 1<<class)
+}
+
+// PutRecords implements kgo.PoolRecords.
+func (p *recordPool) PutRecords(records []kgo.Record) {
+	p[bits.Len(uint(cap(records)))-1].Put(&records)
+}
+
+// fetchSizer keeps a fetch near a size in memory. Kafka's limit counts compressed
+// bytes, which can become a hundred times as many.
+type fetchSizer struct {
+	target         int64
+	most, mostEach int32        // the client's own limits, for a fetch and for a partition
+	wire, memory   atomic.Int64 // of the batches read since the last adjustment
+}
+
+// firstFetch is the limit until something is known of the records.
+const firstFetch = 1 << 20
+
+// OnFetchBatchRead implements kgo.HookFetchBatchRead.
+func (s *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
+	s.wire.Add(int64(batch.CompressedBytes))
+	s.memory.Add(int64(batch.UncompressedBytes + batch.NumRecords*int(unsafe.Sizeof(kgo.Record{}))))
+}
+
+// adopt notes a new client's limits, and starts it with small fetches.
+func (s *fetchSizer) adopt(client *kgo.Client) {
+	s.most, s.mostEach = client.OptValue(kgo.FetchMaxBytes).(int32), client.OptValue(kgo.FetchMaxPartitionBytes).(int32)
+	client.UpdateFetchMaxBytes(min(firstFetch, s.most), min(firstFetch, s.mostEach))
+}
+
+// apply sets the client's limits from what has been read lately.
+func (s *fetchSizer) apply(client *kgo.Client) {
+	if s.memory.Load() < s.target/4 {
+		return
+	}
+	wire := float64(s.target) * float64(s.wire.Swap(0)) / float64(s.memory.Swap(0))
+	limit := int32(min(max(wire, 1), float64(s.most))) // a broker always sends one batch
+	client.UpdateFetchMaxBytes(limit, min(limit, s.mostEach))
+}
