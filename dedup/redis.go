@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/redis/rueidis"
+	"golang.org/x/sync/semaphore"
 )
 
 // RedisConfig configures [NewRedis]. The zero value is valid.
@@ -39,6 +40,8 @@ type Redis struct {
 	cfg     RedisConfig
 	prefix  string
 	cluster bool
+
+	claiming *semaphore.Weighted // counts the ids whose claims are on their way
 
 	clock    atomic.Pointer[instant] // the last reading
 	receipts receiptCache
@@ -70,6 +73,8 @@ func NewRedis(client rueidis.Client, cfg RedisConfig) (_ *Redis, err error) {
 		cfg:     cfg,
 		prefix:  cmp.Or(cfg.Prefix, "sluice:dedup") + layoutVersion,
 		cluster: client.Mode() == rueidis.ClientModeCluster,
+
+		claiming: semaphore.NewWeighted(maxClaiming),
 	}
 	if err := s.call(context.Background(), "connecting", func(context.Context, instant) error { return nil }); err != nil {
 		return nil, err

@@ -10,8 +10,20 @@ import (
 	"github.com/redis/rueidis"
 )
 
+// maxClaiming is the most ids that a store is claiming at once, unless one call has
+// more. It is enough to keep Redis busy. Any more would only queue there, in front
+// of marks and renewals and with their own leases running, so that a backlog would
+// turn into timeouts and lapsed leases, and those into yet more commands.
+const maxClaiming = 8192
+
 // Claim implements [Store]. New ids take one round trip, however many there are.
+// While many are being claimed, further calls wait their turn.
 func (s *Redis) Claim(ctx context.Context, claims []Claim) error {
+	weight := int64(min(len(claims), maxClaiming))
+	if err := s.claiming.Acquire(ctx, weight); err != nil {
+		return fmt.Errorf("dedup: waiting to claim ids: %w", err)
+	}
+	defer s.claiming.Release(weight)
 	return s.call(ctx, "claiming ids", func(ctx context.Context, now instant) error {
 		spots, values := locate(s.prefix, claims), s.claimValues(claims, now)
 		cmds := make(rueidis.Commands, len(claims))
