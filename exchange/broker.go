@@ -37,6 +37,7 @@ type Broker struct {
 	logger *slog.Logger
 	prefix string
 
+	runways  [256]runway // shared among queues by the hash of their names
 	sends    combiner[[]string, bool]
 	receives combiner[int, []Delivery]
 	deletes  combiner[[]string, []Receipt]
@@ -60,6 +61,9 @@ func New(ctx context.Context, client rueidis.Client, config Config) (*Broker, er
 		logger: cmp.Or(config.Logger, slog.Default()),
 		// Redis Cluster hashes what is in a key's first braces, so the names that follow may hold anything.
 		prefix: "sluice:q1:{" + namespace + "}:",
+	}
+	for i := range b.runways {
+		b.runways[i] = make(runway, 1)
 	}
 	b.sends.run, b.receives.run, b.deletes.run = (*Queue).sendTogether, (*Queue).receiveTogether, (*Queue).deleteTogether
 	if _, err := b.read(ctx, []string{b.key("queues")}, "EXISTS"); err != nil {

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 )
 
 // Redis spends far more on starting a script than on one more message in it, so
@@ -74,33 +75,65 @@ func (c *combiner[Request, Result]) do(ctx context.Context, q *Queue, request Re
 	return none, redisError(ctx.Err())
 }
 
-// flush serves a queue's calls until none waits.
+// flush serves a queue's calls until it finds none waiting.
 func (c *combiner[Request, Result]) flush(q *Queue) {
-	for {
+	for served := true; served; {
+		cleared := q.runway.enter()
 		runtime.Gosched() // callers that were woken together can join one flight
-		c.mu.Lock()
-		waiting := c.waiting[q.name]
-		if len(waiting) == 0 {
-			delete(c.waiting, q.name)
-			c.mu.Unlock()
-			return
+		served = c.fly(q)
+		if cleared {
+			<-q.runway
 		}
-		calls := waiting[:min(len(waiting), mostCalls)]
-		c.waiting[q.name] = waiting[len(calls):]
-		ctx, cancel := context.WithCancel(context.WithoutCancel(calls[0].ctx))
-		f, requests := &flight{len(calls), cancel}, make([]Request, len(calls))
-		for i, call := range calls {
-			call.flight, requests[i] = f, call.request
-		}
-		c.mu.Unlock()
+	}
+}
 
-		results, err := c.run(q, ctx, requests)
-		cancel()
-		for i, call := range calls {
-			if call.err = err; err == nil {
-				call.result = results[i]
-			}
-			close(call.done)
+// fly serves the calls that have waited longest, or reports that there are none.
+func (c *combiner[Request, Result]) fly(q *Queue) (served bool) {
+	c.mu.Lock()
+	waiting := c.waiting[q.name]
+	if len(waiting) == 0 {
+		delete(c.waiting, q.name)
+		c.mu.Unlock()
+		return false
+	}
+	calls := waiting[:min(len(waiting), mostCalls)]
+	c.waiting[q.name] = waiting[len(calls):]
+	ctx, cancel := context.WithCancel(context.WithoutCancel(calls[0].ctx))
+	defer cancel()
+	f, requests := &flight{len(calls), cancel}, make([]Request, len(calls))
+	for i, call := range calls {
+		call.flight, requests[i] = f, call.request
+	}
+	c.mu.Unlock()
+
+	results, err := c.run(q, ctx, requests)
+	for i, call := range calls {
+		if call.err = err; err == nil {
+			call.result = results[i]
 		}
+		close(call.done)
+	}
+	return true
+}
+
+// runway has a queue's sends, receives and deletes take turns. Whoever is in
+// flight with one is apt to make another next, so flights that wait for them are
+// fewer and fuller. That pays only while Redis is near, so the wait is short.
+type runway chan struct{}
+
+const runwayWait = 500 * time.Microsecond
+
+// enter reports whether the runway was had, and so must be left.
+func (r runway) enter() bool {
+	select {
+	case r <- struct{}{}:
+		return true
+	default:
+	}
+	select {
+	case r <- struct{}{}:
+		return true
+	case <-time.After(runwayWait):
+		return false
 	}
 }

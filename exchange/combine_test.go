@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -22,13 +23,14 @@ func TestCallsThatMeetTravelTogetherAndLeaveAlone(t *testing.T) {
 				return nil, ctx.Err()
 			}
 		}}
+		q := &Queue{name: "q", runway: make(runway, 1)}
 		var cancel [5]context.CancelFunc
 		var results [5]int
 		var errs [5]error
 		for i := range cancel {
 			var ctx context.Context
 			ctx, cancel[i] = context.WithCancel(t.Context())
-			go func() { results[i], errs[i] = c.do(ctx, &Queue{name: "q"}, i) }()
+			go func() { results[i], errs[i] = c.do(ctx, q, i) }()
 			synctest.Wait()
 		}
 		for _, i := range []int{2, 0, 1} { // before its flight, alone in it, and with others
@@ -42,6 +44,16 @@ func TestCallsThatMeetTravelTogetherAndLeaveAlone(t *testing.T) {
 		require.Equal(t, []int{3, 4}, results[3:])
 		require.Equal(t, []error{nil, nil}, errs[3:])
 		require.Empty(t, c.waiting)
+	})
+}
+
+func TestASlowFlightHoldsUpAnotherKindOnlyBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, began := make(runway, 1), time.Now()
+		require.True(t, r.enter())
+		require.Zero(t, time.Since(began))
+		require.False(t, r.enter())
+		require.Less(t, time.Since(began), time.Millisecond)
 	})
 }
 

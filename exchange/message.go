@@ -54,8 +54,6 @@ type Delivery struct {
 // until the delivery's read timeout passes.
 type Receipt string
 
-const receiptBytes = 36
-
 // fields reads a receipt that Redis has just issued; see receipt.lua.
 func (r Receipt) fields() (count int, sequence int64) {
 	high, _ := strconv.ParseInt(string(r[15:18]), 16, 16)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"hash/crc32"
 	"math"
 	"slices"
 	"strconv"
@@ -68,14 +69,18 @@ type Queue struct {
 	broker  *Broker
 	name    string
 	keys    []string
-	invalid error         // why no queue can have this name
+	invalid error // why no queue can have this name
+	runway  runway
 	turn    chan struct{} // held by the one goroutine that waits on Redis
 }
 
 // Queue returns a handle on the named queue without calling Redis. If there is
 // no such queue, its methods return [ErrNoQueue].
 func (b *Broker) Queue(name string) *Queue {
-	return &Queue{b, name, b.queueKeys(name), checkName("the queue's name", name), make(chan struct{}, 1)}
+	return &Queue{
+		broker: b, name: name, keys: b.queueKeys(name), invalid: checkName("the queue's name", name),
+		runway: b.runways[uint8(crc32.ChecksumIEEE([]byte(name)))], turn: make(chan struct{}, 1),
+	}
 }
 
 // CreateQueue creates a queue, or returns [ErrExists].

@@ -125,7 +125,7 @@ func (q *Queue) take(ctx context.Context, request takeRequest, most ...int) (got
 				"queue", q.name, "dead_queue", args[0], "messages", buried)
 		}
 		got = taken{
-			deliveries: q.unpack(ctx, r.text(3), r.list(4)),
+			deliveries: q.unpack(ctx, r.list(3), r.list(4)),
 			batch:      int(r.number(1)),
 			timeout:    time.Duration(r.number(0)) * time.Millisecond,
 			idle:       time.Duration(min(r.number(5), longestIdle.Milliseconds())) * time.Millisecond,
@@ -144,10 +144,10 @@ func heldUntil(asked time.Time, timeout time.Duration) time.Time {
 
 // unpack leaves out a value that something else wrote. It stays in the queue,
 // where it times out like any message, and holds up no other.
-func (q *Queue) unpack(ctx context.Context, receipts string, values reply) []Delivery {
+func (q *Queue) unpack(ctx context.Context, receipts, values reply) []Delivery {
 	deliveries := make([]Delivery, 0, len(values))
 	for i := range values {
-		d := Delivery{Receipt: Receipt(receipts[i*receiptBytes:][:receiptBytes])}
+		d := Delivery{Receipt: Receipt(receipts.text(i))}
 		d.Count, d.Sequence = d.Receipt.fields()
 		if stored, _ := values[i].AsBytes(); d.readEnvelope(stored) {
 			deliveries = append(deliveries, d)

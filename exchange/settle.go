@@ -34,12 +34,16 @@ func (q *Queue) delete(ctx context.Context, receipts []string) (stale []Receipt,
 // that two of them hold is stale for the second.
 func (q *Queue) deleteTogether(ctx context.Context, calls [][]string) ([][]Receipt, error) {
 	all := slices.Concat(calls...)
+	slices.Sort(all) // as they lie in Redis, if they were received together
 	refused, err := q.delete(ctx, all)
+	stale := make([][]Receipt, len(calls))
+	if len(refused) == 0 && len(slices.Compact(all)) == len(all) {
+		return stale, err
+	}
 	spent := make(map[string]bool, len(all))
 	for _, receipt := range refused {
 		spent[string(receipt)] = true
 	}
-	stale := make([][]Receipt, len(calls))
 	for i, receipts := range calls {
 		for _, receipt := range receipts {
 			if spent[receipt] {

@@ -3,20 +3,20 @@ local time = now()
 
 -- A batch that is deleted as it was received is one run in HELD, which is much
 -- cheaper to check and remove than its members one by one.
-local function run_start()
-  local deadline = #ARGV >= 32 and call('ZSCORE', KEYS[HELD], ARGV[1])
-  if not deadline or deadline + 0 <= time then return nil end
-  local rank = call('ZRANK', KEYS[HELD], ARGV[1])
-  local run = call('ZRANGE', KEYS[HELD], rank, rank + #ARGV - 1)
+local function find_run()
+  local rank = #ARGV >= 4 and call('ZRANK', KEYS[HELD], ARGV[1])
+  if not rank or rank < call('ZCOUNT', KEYS[HELD], '-inf', format('%d', time)) then return nil end
+  local first, last = format('%d', rank), format('%d', rank + #ARGV - 1)
+  local run = call('ZRANGE', KEYS[HELD], first, last)
   for i = 1, #ARGV do
     if run[i] ~= ARGV[i] then return nil end
   end
-  return rank
+  return first, last
 end
 
-local rank = run_start()
-if rank then
-  call('ZREMRANGEBYRANK', KEYS[HELD], rank, rank + #ARGV - 1)
+local first, last = find_run()
+if first then
+  call('ZREMRANGEBYRANK', KEYS[HELD], first, last)
   forget(ARGV)
   return {'ok', {}}
 end

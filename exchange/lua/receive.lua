@@ -3,7 +3,7 @@
 -- ARGV: the dead queue whose keys were given, or ''; the queue's name; a nonce;
 -- 'listen' or ''; a timeout to use instead of the queue's, or ''; for each caller,
 -- the most messages that it takes.
--- Reply: timeout, batch, number buried, receipts joined, values; if there are none, then the
+-- Reply: timeout, batch, number buried, receipts, values; if there are none, then the
 -- milliseconds until one may be due, and the bell's last entry.
 local SWEEP, MOST, BYTES = 1000, 10000, 64 * 1024 * 1024
 
@@ -81,7 +81,7 @@ if #sequences == 0 then
     local entry = call('XREVRANGE', KEYS[BELL], '+', '-', 'COUNT', '1')[1]
     if entry then rung = entry[1] end
   end
-  return {'ok', timeout, batch, buried, '', {}, math.max(due - time, 0), rung}
+  return {'ok', timeout, batch, buried, {}, {}, math.max(due - time, 0), rung}
 end
 
 local deadline, first = format('%d', time + timeout), ARGV[3] .. '-8000-8001-'
@@ -98,4 +98,4 @@ for i = 1, #sequences do
 end
 spread('ZADD', KEYS[HELD], held)
 if time + timeout < due then call('HSET', KEYS[HASH], 'due', deadline) end
-return {'ok', timeout, batch, buried, table.concat(receipts), values}
+return {'ok', timeout, batch, buried, receipts, values}
