@@ -29,12 +29,15 @@ var pause = backoff.Policy{Min: 5 * time.Millisecond, Max: 250 * time.Millisecon
 // is work's own, [ErrNotMarked], or one marked [sluice.Unavailable] from the
 // store. If the lease is lost, work's context is cancelled with [ErrLeaseLost].
 func Do(ctx context.Context, store Store, key Key, work func(context.Context) error) (ran bool, err error) {
-	for waits := 1; ; waits++ {
-		if ran, err := TryDo(ctx, store, key, work); ran || !errors.Is(err, ErrBusy) {
+	for waits := 0; ; waits++ {
+		ran, err := TryDo(ctx, store, key, work)
+		switch {
+		case !ran && errors.Is(err, ErrBusy):
+			_ = backoff.Sleep(ctx, pause.Delay(waits+1)) // the next try sees ctx end
+		case !ran && err != nil && waits > 0 && ctx.Err() != nil:
+			return false, fmt.Errorf("%w: %w", ErrBusy, ctx.Err())
+		default:
 			return ran, err
-		}
-		if err := backoff.Sleep(ctx, pause.Delay(waits)); err != nil {
-			return false, fmt.Errorf("%w: %w", ErrBusy, err)
 		}
 	}
 }

@@ -24,8 +24,34 @@ func (s *Redis) Claim(ctx context.Context, claims []Claim) error {
 		return fmt.Errorf("dedup: waiting to claim ids: %w", err)
 	}
 	defer s.claiming.Release(weight)
+
+	// Only a key's first copy is sent. Were Redis to forget its claim in mid-call,
+	// another copy would be acquired too.
+	spots, firsts := locate(s.prefix, claims), make([]int, len(claims))
+	distinct, seen := make([]Claim, 0, len(claims)), make(map[string]int, len(claims))
+	for i, at := range spots {
+		first, ok := seen[at.field]
+		if !ok || distinct[first].Key != claims[i].Key {
+			first = len(distinct)
+			seen[at.field], spots[first], distinct = first, at, append(distinct, claims[i])
+		}
+		firsts[i] = first
+	}
+	if err := s.claimDistinct(ctx, distinct, spots[:len(distinct)]); err != nil {
+		return err
+	}
+	for i, first := range firsts {
+		claims[i].State, claims[i].Until = distinct[first].State, distinct[first].Until
+		if distinct[first].State == Acquired {
+			distinct[first].State = Busy // to its copies
+		}
+	}
+	return nil
+}
+
+func (s *Redis) claimDistinct(ctx context.Context, claims []Claim, spots []spot) error {
 	return s.call(ctx, "claiming ids", func(ctx context.Context, now instant) error {
-		spots, values := locate(s.prefix, claims), s.claimValues(claims, now)
+		values := s.claimValues(claims, now)
 		cmds := make(rueidis.Commands, len(claims))
 		for i, at := range spots {
 			cmds[i] = s.client.B().Hsetnx().Key(at.key).Field(at.field).Value(string(values.at(i))).Build()

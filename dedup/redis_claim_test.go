@@ -48,3 +48,23 @@ func TestABacklogOfClaimsWaitsOutsideRedisAndHoldsUpNoMark(t *testing.T) {
 	require.Empty(t, client.sent, "the second claim was sent too")
 	require.NoError(t, store.Complete(ctx, bid(1)))
 }
+
+// forgetfulClient has Redis lose the first claim of a pipeline as soon as it is made.
+type forgetfulClient struct{ rueidis.Client }
+
+func (c forgetfulClient) DoMulti(ctx context.Context, cmds ...rueidis.Completed) []rueidis.RedisResult {
+	if words := cmds[0].Commands(); words[0] == "HSETNX" {
+		defer c.Do(ctx, c.B().Del().Key(words[1]).Build())
+	}
+	return c.Client.DoMulti(ctx, cmds...)
+}
+
+func TestOnlyTheFirstCopyIsAcquiredThoughRedisForgetsInMidCall(t *testing.T) {
+	t.Parallel()
+	env := sluicetest.New(t)
+	store := newStore(t, forgetfulClient{env.Redis}, dedup.RedisConfig{Prefix: env.Name("dedup")})
+	claims := bid(3)
+	claims[1].Key = claims[0].Key
+	require.NoError(t, store.Claim(testkit.Context(t), claims))
+	require.Equal(t, []dedup.State{dedup.Acquired, dedup.Busy, dedup.Acquired}, []dedup.State{claims[0].State, claims[1].State, claims[2].State})
+}

@@ -13,25 +13,27 @@ import (
 // Complete implements [Store]. A batch takes one write, its receipt, where that
 // is safe and saves memory; otherwise each id is marked in its own field.
 func (s *Redis) Complete(ctx context.Context, claims []Claim) error {
-	return s.call(ctx, "marking ids done", func(ctx context.Context, now instant) error {
-		if deadline, ok := s.receiptDeadline(claims); ok && now.local.Before(deadline) {
-			// A late receipt may have been missed by someone taking over, so it does not count.
-			if err := s.writeReceipt(ctx, claims); err != nil || time.Now().Before(deadline) {
-				return err
-			}
+	const doing = "marking ids done"
+	if deadline, ok := s.receiptDeadline(claims); ok && time.Now().Before(deadline) {
+		err := s.call(ctx, doing, func(ctx context.Context, _ instant) error { return s.writeReceipt(ctx, claims) })
+		// A late receipt may have been missed by someone taking over, so it does not count.
+		if err != nil || time.Now().Before(deadline) {
+			return err
 		}
-		// A cluster has no order between its nodes, so there the marks go one by one.
-		atOnce := max(len(claims), 1)
-		if s.cluster {
-			atOnce = 1
+	}
+	// A cluster has no order between its nodes, so there the marks go one by one.
+	atOnce := max(len(claims), 1)
+	if s.cluster {
+		atOnce = 1
+	}
+	for spots := range slices.Chunk(locate(s.prefix, claims), atOnce) {
+		if err := s.call(ctx, doing, func(ctx context.Context, now instant) error {
+			return s.overwrite(ctx, now, spots, doneValue(now.latest.Add(s.cfg.TTL)))
+		}); err != nil {
+			return err
 		}
-		for spots := range slices.Chunk(locate(s.prefix, claims), atOnce) {
-			if err := s.overwrite(ctx, now, spots, doneValue(now.latest.Add(s.cfg.TTL))); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // overwrite sets all the spots to v, or none.
