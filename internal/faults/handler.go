@@ -20,8 +20,9 @@ const (
 	failures   = 5.0
 	panics     = 0.5
 	outages    = 0.1
-	stalls     = 2.0  // for up to 200 ms
-	longStalls = 0.05 // for a lease and a half
+	naps       = 200.0 // for up to 3 ms, so that faults find runs of records half done
+	stalls     = 2.0   // for up to 200 ms
+	longStalls = 0.05  // for a lease and a half
 )
 
 var (
@@ -49,6 +50,8 @@ func (p *player) behave(ctx context.Context, value uint64, attempt int) error {
 		return errPanic
 	case meets(outages):
 		return sluice.Unavailable(errInjected)
+	case meets(naps):
+		return backoff.Sleep(ctx, rand.N(3*time.Millisecond))
 	case meets(stalls):
 		return backoff.Sleep(ctx, rand.N(200*time.Millisecond))
 	case meets(longStalls):

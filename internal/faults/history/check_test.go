@@ -158,6 +158,10 @@ func TestVerdicts(t *testing.T) {
 		"but not an old one":           {once(1, 1).ok(a, 100, 0).fault(NoRedis, Everyone, 1000, 2000).ok(a, 3000, 1), verdict{unexplained: 1}},
 		"a wipe loses any before it":   {once(1, 1).ok(a, 100, 0).fault(Amnesia, Everyone, 1000, 1001).ok(a, 3000, 1), verdict{repeats: 1}},
 		"but none after":               {once(1, 1).fault(Amnesia, Everyone, 1000, 1001).ok(a, 2000, 0).ok(a, 3000, 1), verdict{unexplained: 1}},
+		"a wipe loses the claim that kept unordered copies apart": {
+			newStory(Rules{Order: Unordered, Dedup: true}, 1, 1).fault(Amnesia, Everyone, 1000, 1001).ok(a, 1010, 0).ok(a, 1020, 1), verdict{repeats: 1},
+		},
+		"a lane keeps them apart anyway": {once(1, 1).fault(Amnesia, Everyone, 1000, 1001).ok(a, 1010, 0).ok(a, 1020, 1), verdict{unexplained: 1}},
 
 		"a crash before the commit": {plain(1).ok(a, 500, 0).fault(Crash, a, 1000, 1100).ok(b, 5000, 0), verdict{repeats: 1}},
 		"a crash after the commit":  {plain(1).ok(a, 500, 0).commit(700, 1).fault(Crash, a, 1000, 1100).ok(b, 5000, 0), verdict{unexplained: 1}},

@@ -90,7 +90,13 @@ func (c *checker) keptInRedis(s *step) bool {
 func (c *checker) undoes(f *Fault, effect Effects, s *step) bool {
 	struck := f.Process == Everyone || f.Process == s.Process
 	if c.keptInRedis(s) {
-		if !struck || effect == NoKafka || s.Start > f.End && s.zombie != f {
+		end := f.End
+		if effect == Amnesia && c.Rules.Order == Unordered {
+			// Claims are forgotten too, and without lanes only they keep two copies
+			// apart. One made just before has yet to be answered, and then to get its turn.
+			end = c.pulsesAfter(s.Process, c.pulsesAfter(s.Process, end))
+		}
+		if !struck || effect == NoKafka || s.Start > end && s.zombie != f {
 			return false
 		}
 		return effect == Amnesia || c.end(s) >= c.pulsesBefore(s.Process, f.Start)
