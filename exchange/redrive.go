@@ -3,6 +3,7 @@ package exchange
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 )
@@ -16,7 +17,7 @@ const redriveHold = time.Minute
 // die again.
 //
 // It returns how many it moved. A message stays if its queue is full or gone, or
-// if it was sent here and never died; the error then gives the first such cause.
+// if it was sent here and never died; the error then gives one such cause.
 func (q *Queue) Redrive(ctx context.Context) (moved int, err error) {
 	stats, err := q.Stats(ctx)
 	r := redrive{dead: q}
@@ -35,7 +36,7 @@ type redrive struct {
 	dead  *Queue
 	moved int
 	kept  []Receipt // of messages that stay, hidden until the end so that they are passed over
-	cause error     // why the first of those stays
+	cause error     // why one of those stays
 }
 
 func (r *redrive) move(ctx context.Context, deliveries []Delivery) error {
@@ -43,7 +44,8 @@ func (r *redrive) move(ctx context.Context, deliveries []Delivery) error {
 	for _, d := range deliveries {
 		bySource[d.DeadFrom] = append(bySource[d.DeadFrom], d.Receipt)
 	}
-	for source, receipts := range bySource {
+	for _, source := range slices.Sorted(maps.Keys(bySource)) {
+		receipts := bySource[source]
 		if source == "" {
 			r.keep(receipts, refuse(ErrUnroutable, "queue %q holds a message that was sent to it, so it has no queue to go back to", r.dead.name))
 			continue
