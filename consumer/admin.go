@@ -93,7 +93,7 @@ func Reset(ctx context.Context, connection sluice.Config, cfg ResetConfig) (move
 		}
 		// Kafka itself refuses a commit from outside while the group has members.
 		err = admin.CommitAllOffsets(ctx, cfg.Group, offsets)
-		if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.IllegalGeneration) || rebalancing(err) {
+		if rebalancing(err) {
 			return errors.New("it has running members: stop them first")
 		}
 		return err

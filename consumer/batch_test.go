@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/consumer"
@@ -126,4 +127,43 @@ func TestCopiesInABatchFollowTheFirst(t *testing.T) {
 		r.requireHandled("a", "b", "c")
 		assert.EqualValues(r, 2, m.Stats().Duplicates)
 	})
+}
+
+func TestARecordThatNeedsABatchToItselfGetsItsTurn(t *testing.T) {
+	r := parallelRig(t, 2)
+	r.order = consumer.Unordered
+	large := "k:" + strings.Repeat("x", 2000)
+	r.write(0, series("v", 1000)...)
+	r.write(1, large)
+	cfg := r.batchConfig(func([]string) error { return nil })
+	cfg.Batch.Bytes, cfg.Concurrency = 1000, 1
+	c, err := consumer.New(r.env.Kafka, cfg)
+	require.NoError(t, err)
+	c.Pause()
+	m := r.run(c)
+	r.await("both are fetched", func() bool {
+		parts := m.Stats().Partitions
+		return len(parts) == 2 && parts[0].Oldest != nil && parts[1].Oldest != nil
+	})
+	c.Resume()
+	r.catchUp()
+	assert.LessOrEqual(t, slices.Index(r.snapshot(&r.calls), large), 1)
+}
+
+func TestARecordThatBrokeTheFilterIsRoutedThoughItsBatchMetAnOutage(t *testing.T) {
+	r := parallelRig(t, 1)
+	r.write(0, "a", "broken")
+	var failed atomic.Bool
+	cfg := r.withRouter(r.batchConfig(func([]string) error { return nil }))
+	cfg.Batch.Size, cfg.Batch.Wait = 2, 200*time.Millisecond
+	cfg.Filter = func(record *sluice.Record) bool { return []bool{true}[len(record.Value)-1] }
+	cfg.Codec = decoder(func(string) error {
+		if failed.Swap(true) {
+			return nil
+		}
+		return sluice.Unavailable(errBoom)
+	})
+	r.start(cfg)
+	r.catchUp()
+	assert.Equal(t, []string{"broken"}, r.router.values())
 }

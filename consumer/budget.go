@@ -1,7 +1,7 @@
 package consumer
 
 // budget shares the buffer among the partitions. Half of it is split evenly, so
-// that stuck partitions can never starve another. The other half is a pool, of
+// that stuck partitions cannot starve another unless single records outgrow their shares. The other half is a pool, of
 // which a partition may take as much as it leaves free.
 type budget struct {
 	limit  int
@@ -18,14 +18,10 @@ func (b *budget) poolFree() int { return max(b.limit/2-b.pooled, 0) }
 // allowance is how much a partition may hold before its fetching is paused.
 func (b *budget) allowance() int { return b.share + b.poolFree() }
 
-// room is how much more a partition may hold, whatever was fetched for it. An
-// empty one has room for a record, however large.
+// room is how much more a partition may hold, whatever was fetched for it. The
+// last record may overshoot it, and so the limit.
 func (b *budget) room(p *partition) int {
-	room := min(max(b.share-p.bytes, 0)+b.poolFree(), b.limit-b.used)
-	if p.bytes == 0 {
-		return max(room, 1)
-	}
-	return room
+	return min(max(b.share-p.bytes, 0)+b.poolFree(), b.limit-b.used)
 }
 
 // charge adds to what a partition holds, or takes away.
@@ -54,9 +50,14 @@ func (e *engine) pauseFetching(p *partition) {
 	}
 }
 
-// resumeFetching resumes the partitions that are down to half their allowance, and
-// those that are gone, since a pause would outlive the assignment. Locked.
-func (e *engine) resumeFetching() {
+// released follows a release of memory. It resumes the partitions that are down to
+// half their allowance, and those that are gone, since a pause would outlive the
+// assignment. Locked.
+func (e *engine) released() {
+	e.roomFreed.send()
+	if e.budget.used == 0 {
+		e.endOutage() // no record is left to probe with
+	}
 	for p := range e.budget.full {
 		if p.dropped || p.bytes <= e.budget.allowance()/2 && e.budget.room(p) > 0 {
 			delete(e.budget.full, p)

@@ -20,7 +20,8 @@ func (e *engine) claim(r *run, claims []dedup.Claim) bool {
 		return false
 	}
 	r.claims = claims // if there is no answer, any of them may be held
-	if !e.insist(r.ctx, e.store.Claim, claims) {
+	// A call is not cancelled with the run, or its release could overtake it.
+	if !e.insist(r.ctx, func(_ context.Context, claims []dedup.Claim) error { return e.store.Claim(e.life, claims) }, claims) {
 		return false
 	}
 	var firsts map[dedup.Key]uint16
@@ -52,19 +53,16 @@ func (e *engine) claim(r *run, claims []dedup.Claim) bool {
 		}
 	}
 	clear(claims[len(r.claims):])
-	r.leaseEnd.Store(int64(leaseEnd.Sub(e.born)))
-	if len(r.claims) == 0 {
-		r.leaseEnd.Store(noLease)
-	}
+	r.leaseEnd.set(leaseEnd)
+	r.leased = len(r.claims) > 0
 	return true
 }
 
-const noLease = 1<<63 - 1
-
-// leaseHolds reports whether a run's claims surely have not lapsed. It is asked
-// before every record, since the process may have been paused.
-func (e *engine) leaseHolds(r *run) bool {
-	return e.store == nil || int64(time.Since(e.born)) < r.leaseEnd.Load()
+// entitled reports whether a run's partitions and claims are surely still its own.
+// It is asked as records start, since the process may have been paused.
+func (e *engine) entitled(r *run) bool {
+	now := int64(time.Since(epoch))
+	return now < e.memberUntil.sinceEpoch.Load() && (!r.leased || now < r.leaseEnd.sinceEpoch.Load())
 }
 
 // keepClaims renews a run's claims until its keeper is stopped.
@@ -85,10 +83,10 @@ func (e *engine) keepClaims(r *run) {
 			return time.Time{}, err
 		}
 		until := slices.MinFunc(r.claims, func(a, b dedup.Claim) int { return a.Until.Compare(b.Until) }).Until
-		r.leaseEnd.Store(int64(until.Sub(e.born)))
+		r.leaseEnd.set(until)
 		return until, nil
 	}
-	r.keeper = lease.Keep(e.born.Add(time.Duration(r.leaseEnd.Load())), renew, func(err error) {
+	r.keeper = lease.Keep(r.leaseEnd.get(), renew, func(err error) {
 		r.abort(err)
 		e.logger.Warn("lease_lost", about(first), cause(err))
 	})

@@ -24,14 +24,15 @@ type commit struct {
 
 // progress is what a partition could commit now. Locked.
 func (e *engine) progress(p *partition) commit {
-	if p.obsolete {
+	switch point := p.tracker.Commit(); {
+	case p.obsolete:
 		return commit{Point: track.Unknown}
+	case !p.fetched && point == p.committed.Point:
+		return p.committed
+	default:
+		metadata, _ := p.tracker.Metadata(p.log, e.metadataLimit)
+		return commit{point, metadata}
 	}
-	if !p.fetched {
-		return commit{p.tracker.Commit(), p.committed.metadata}
-	}
-	metadata, _ := p.tracker.Metadata(p.topicID, e.metadataLimit)
-	return commit{p.tracker.Commit(), metadata}
 }
 
 func (e *engine) commitUntil(ctx context.Context) {
@@ -60,8 +61,10 @@ func (e *engine) commitUntil(ctx context.Context) {
 
 const commitPause = 50 * time.Millisecond
 
+// rebalancing reports whether a commit failed only because the group is changing.
 func rebalancing(err error) bool {
-	return errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.StaleMemberEpoch)
+	return errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.StaleMemberEpoch) ||
+		errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.UnknownMemberID)
 }
 
 // commit writes the progress of every partition that has made some. Only one
@@ -78,11 +81,11 @@ func (e *engine) commit(ctx context.Context) error {
 
 	e.mu.Lock()
 	sent := time.Now()
-	proofWanted := e.memberUntil.Sub(sent) < e.session*2/3
-	commits, parts := map[topicPartition]commit{}, map[topicPartition]*partition{}
-	for id, p := range e.partitions {
+	proofWanted := e.memberUntil.get().Sub(sent) < e.session*2/3
+	commits := map[*partition]commit{}
+	for _, p := range e.partitions {
 		if c := e.progress(p); c.Offset >= 0 && (c != p.committed || proofWanted) {
-			commits[id], parts[id] = c, p
+			commits[p] = c
 		}
 	}
 	e.abortCommit = cancel
@@ -92,23 +95,26 @@ func (e *engine) commit(ctx context.Context) error {
 	}
 
 	results, err := e.send(ctx, commits)
+	if err != nil {
+		return err
+	}
 
 	e.mu.Lock()
 	defer e.unlock()
-	for id, p := range parts {
-		refusal, answered := results[id]
+	for p, c := range commits {
+		refusal, answered := results[p.topicPartition]
 		switch {
-		case !answered && err == nil:
+		case !answered:
 			refusal = errors.New("no answer")
-		case answered && refusal == nil:
-			p.committed = commits[id]
+		case refusal == nil:
+			p.committed = c
 			e.proveMember(sent)
 		case errors.Is(refusal, kerr.OffsetMetadataTooLarge):
-			e.metadataLimit = min(e.metadataLimit, len(commits[id].metadata)/2)
+			e.metadataLimit = min(e.metadataLimit, len(c.metadata)/2)
 			e.note(slog.LevelWarn, "commit_metadata_shortened", slog.Int("limit", e.metadataLimit))
 		}
 		if refusal != nil && err == nil {
-			err = fmt.Errorf("committing %s: %w", p.at(commits[id].Offset), refusal)
+			err = fmt.Errorf("committing %s: %w", p.at(c.Offset), refusal)
 		}
 	}
 	return err
@@ -116,43 +122,45 @@ func (e *engine) commit(ctx context.Context) error {
 
 // proveMember notes that the group counted this member in at some time. Locked.
 func (e *engine) proveMember(at time.Time) {
-	if until := at.Add(e.session); until.After(e.memberUntil) {
-		e.memberUntil = until
+	if until := at.Add(e.session); until.After(e.memberUntil.get()) {
+		e.memberUntil.set(until)
+		e.setAlarm(until)
 		e.wake()
 	}
 }
 
-// send makes one commit request, and returns each partition's error.
-func (e *engine) send(ctx context.Context, commits map[topicPartition]commit) (results map[topicPartition]error, err error) {
-	offsets := map[string]map[int32]kgo.EpochOffset{}
-	for id, c := range commits {
-		if offsets[id.topic] == nil {
-			offsets[id.topic] = map[int32]kgo.EpochOffset{}
-		}
-		offsets[id.topic][id.number] = kgo.EpochOffset{Epoch: c.Epoch, Offset: c.Offset}
+// send makes one commit request, and returns each partition's error. It does not
+// use the client's own commits, which wait for as long as the group takes to
+// join, while the partitions that stay go on being handled.
+func (e *engine) send(ctx context.Context, commits map[*partition]commit) (map[topicPartition]error, error) {
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Group = e.group
+	if req.MemberID, req.Generation = e.client.GroupMetadata(); req.MemberID == "" || req.Generation <= 0 {
+		return nil, kerr.RebalanceInProgress
 	}
-	ctx = kgo.PreCommitFnContext(ctx, func(req *kmsg.OffsetCommitRequest) error {
-		for _, t := range req.Topics {
-			for i, p := range t.Partitions {
-				t.Partitions[i].Metadata = new(commits[topicPartition{t.Topic, p.Partition}].metadata)
-			}
+	if instance := e.client.OptValue(kgo.InstanceID).(string); instance != "" {
+		req.InstanceID = &instance
+	}
+	index, names := map[string]int{}, map[[16]byte]string{}
+	for p, c := range commits {
+		if _, listed := index[p.topic]; !listed {
+			index[p.topic], names[p.log.TopicID] = len(req.Topics), p.topic
+			req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: p.topic, TopicID: p.log.TopicID})
 		}
-		return nil
-	})
-	results = map[topicPartition]error{}
-	e.client.CommitOffsetsSync(ctx, offsets, func(_ *kgo.Client, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, failure error) {
-		if err = failure; err != nil {
-			return
+		entry := kmsg.NewOffsetCommitRequestTopicPartition()
+		entry.Partition, entry.Offset, entry.LeaderEpoch, entry.Metadata = p.number, c.Offset, c.Epoch, &c.metadata
+		topic := &req.Topics[index[p.topic]]
+		topic.Partitions = append(topic.Partitions, entry)
+	}
+	resp, err := req.RequestWith(ctx, e.client)
+	if err != nil {
+		return nil, err
+	}
+	results := map[topicPartition]error{}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions { // newer brokers answer with ids alone
+			results[topicPartition{cmp.Or(t.Topic, names[t.TopicID]), p.Partition}] = kerr.ErrorForCode(p.ErrorCode)
 		}
-		names := map[[16]byte]string{} // newer brokers answer with ids alone
-		for _, t := range req.Topics {
-			names[t.TopicID] = t.Topic
-		}
-		for _, t := range resp.Topics {
-			for _, p := range t.Partitions {
-				results[topicPartition{cmp.Or(t.Topic, names[t.TopicID]), p.Partition}] = kerr.ErrorForCode(p.ErrorCode)
-			}
-		}
-	})
-	return results, err
+	}
+	return results, nil
 }

@@ -24,6 +24,9 @@ import (
 	"github.com/sluice/sluice/internal/track"
 )
 
+// plainMetadata is the length of a commit's metadata when it has no finished ranges.
+const plainMetadata = 28
+
 // throughProxy returns a connection to the rig's one broker that can be cut.
 func (r *rig) throughProxy() (sluice.Config, *proxy.Proxy) {
 	wire, err := proxy.Start(r.env.Kafka.Brokers[0])
@@ -63,7 +66,7 @@ func TestARecordThatIsRunningWhenTheProcessDiesComesAgain(t *testing.T) {
 		r.awaitCall("blocks")
 		r.await("its progress is committed", func() bool {
 			c := r.commit(0)
-			return c.At == 0 && (r.order == consumer.ByPartition || c.Metadata != "")
+			return c.At == 0 && (r.order == consumer.ByPartition || len(c.Metadata) > plainMetadata)
 		})
 		wire.Cut()
 		dying.cancel()
@@ -86,7 +89,6 @@ func TestRestartsBehindAStuckRecordRepeatNothingWithoutAStore(t *testing.T) {
 		r.start(r.config(nil))
 		r.catchUp()
 		r.requireHandled(want...)
-		assert.Empty(r, r.commit(0).Metadata)
 	})
 }
 
@@ -108,7 +110,7 @@ func TestFinishedOffsetsTooScatteredForTheMetadataStillCommit(t *testing.T) {
 		r.awaitHandled(1 + r.unlessByPartition(3000))
 		require.NoError(r, m.stop())
 		assert.EqualValues(r, 1, r.commit(0).At)
-		assert.InDelta(r, r.unlessByPartition(track.MaxMetadata), len(r.commit(0).Metadata), 4)
+		assert.InDelta(r, max(plainMetadata, r.unlessByPartition(track.MaxMetadata)), len(r.commit(0).Metadata), 4)
 
 		r.start(r.config(nil))
 		r.catchUp()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/kafka"
@@ -73,8 +74,8 @@ func (c *Consumer) Resume() {
 }
 
 // Skip finishes a record without handling it. The skip is logged, and the record
-// goes to the dead letters if there is a Router. If its handler is running, that
-// is cancelled first.
+// goes to the dead letters if there is a Router and it fits. If its handler is
+// running, that is cancelled first.
 //
 // Only this Consumer knows of the skip, which takes effect whenever it holds the
 // record. It is safe to give the position to every member of the group.
@@ -91,5 +92,11 @@ func (c *Consumer) Skip(position sluice.Position) {
 	wanted := func(r record) bool { return r.chunk.partition == p && r.offset() == position.Offset }
 	e.interrupt(wanted, ErrSkipped)
 	e.lanes.WakeIf(p.queue, func(head schedule.Item[*chunk]) bool { return wanted(recordOf(head)) })
+	for _, r := range e.routing {
+		if wanted(r.record) {
+			r.retryAt = time.Time{}
+			e.routeSoon.send()
+		}
+	}
 	e.wake()
 }

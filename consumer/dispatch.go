@@ -74,7 +74,7 @@ func (e *engine) mayStart(now time.Time) (q quota, ok bool) {
 	if e.paused || e.storeRetries > 0 || len(e.routing) >= maxRouting {
 		return q, false
 	}
-	if now.After(e.memberUntil) {
+	if now.After(e.memberUntil.get()) {
 		// After a long pause or a lost connection, the partitions may be someone
 		// else's. An accepted commit shows that they are not.
 		e.commitSoon.send()
@@ -138,7 +138,11 @@ func (e *engine) take(r *run, now time.Time) bool {
 		s.partition.taken++
 		s.partition.reached = max(s.partition.reached, r.slots[s.end-1].seq()+1)
 	}
-	r.began = now
+	// Reading the clock would be much of the cost of a handler that does next to nothing.
+	r.began, r.checkEvery = now, 1
+	if e.pace.cost < 250*time.Nanosecond && e.store == nil {
+		r.checkEvery = 16
+	}
 	if r.probe = e.outage.Cause() != nil; r.probe {
 		e.outage.Probe(now)
 	}
@@ -188,7 +192,7 @@ func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.
 		}
 	}
 	if len(r.slots) == start {
-		e.giveBack(lane, 0, time.Time{})
+		e.lanes.Untake(lane) // it will fit at the head of the next run
 		return
 	}
 	r.segments = append(r.segments, segment{lane: lane, partition: p, start: start, end: len(r.slots)})
@@ -214,9 +218,7 @@ func (r *run) add(next record, count int, q *quota, now time.Time) bool {
 			return false
 		}
 		q.records, q.bytes = limit, q.bytes-next.size()
-		if r.slots = append(r.slots, slot{record: next, attempts: int32(t.attempts)}); t.broken {
-			r.slots[len(r.slots)-1].err = t.err
-		}
+		r.slots = append(r.slots, slot{record: next, attempts: int32(t.attempts), err: t.broken})
 		if t.wait == WaitClaim {
 			return false // claims behind one that is busy could be what its holder waits for
 		}

@@ -30,13 +30,13 @@ func (e *engine) handOver(parts []*partition, patience, grace time.Duration) err
 		return nil
 	}
 	defer e.drop(parts)
+	ctx, cancel := context.WithTimeout(e.life, patience+grace+commitGrace)
+	defer cancel()
 	var errs []error
 	if stuck := e.drainPartitions(parts, patience, grace); len(stuck) > 0 {
 		errs = append(errs, fmt.Errorf("work on %s did not end when cancelled", list(stuck)))
 	}
 
-	ctx, cancel := context.WithTimeout(e.life, commitGrace)
-	defer cancel()
 	var err error
 	for len(e.uncommitted(parts)) > 0 && ctx.Err() == nil {
 		if err = e.commit(ctx); err != nil {
@@ -112,7 +112,7 @@ func (e *engine) windDown(parts []*partition, ours func(record) bool, catchUp bo
 		}
 		horizon := int64(0)
 		if catchUp && p.queue.Oldest() < p.reached {
-			if _, whole := p.tracker.Metadata(p.topicID, e.metadataLimit); !whole {
+			if _, whole := p.tracker.Metadata(p.log, e.metadataLimit); !whole {
 				horizon = p.reached
 			}
 		}
@@ -151,12 +151,15 @@ func (e *engine) underWay(matches func(record) bool) (positions []sluice.Positio
 	return positions
 }
 
-// drop forgets partitions. When it returns, no commit of theirs is in flight:
-// the client would send one that waited out a join under the new generation.
+// drop forgets partitions. When it returns, no commit of theirs is in flight,
+// so none can be sent under a later generation.
 func (e *engine) drop(parts []*partition) {
 	e.mu.Lock()
 	for _, p := range parts {
 		if !p.dropped {
+			if _, whole := p.tracker.Metadata(p.log, e.metadataLimit); !whole && e.store == nil {
+				e.note(slog.LevelWarn, "finished_records_will_repeat", about(p.at(p.tracker.Commit().Offset)))
+			}
 			p.dropped = true
 			delete(e.partitions, p.topicPartition)
 			e.lanes.Drop(p.queue)
@@ -165,7 +168,7 @@ func (e *engine) drop(parts []*partition) {
 	}
 	e.routing = slices.DeleteFunc(e.routing, func(r *routing) bool { return r.chunk.partition.dropped })
 	e.budget.divide(e.partitions)
-	e.resumeFetching()
+	e.released()
 	e.wake()
 	e.unlock()
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -25,13 +26,12 @@ import (
 //	commit.go    the committer writes each partition's finished prefix to Kafka
 //
 // One mutex guards all shared state. It is taken once per run and per chunk, and
-// is never held across I/O or a call of the user's code. The methods that need it
+// is never held across I/O, a handler, a codec or the logger. The methods that need it
 // say "Locked" in their comments.
 type engine struct {
 	settings
 	typed  stage
 	logger *slog.Logger
-	born   time.Time
 
 	life  context.Context // ends when Run returns
 	owned sync.WaitGroup  // the router, the workers and their helpers
@@ -41,7 +41,12 @@ type engine struct {
 	session time.Duration // the group's session timeout
 	starts  startOffsets
 
+	// Before this moment, the group surely has not given our partitions away.
+	// It is written under mu.
+	memberUntil moment
+
 	poll       pollGate
+	roomFreed  signal
 	sizer      fetchSizer
 	commitTurn chan struct{} // holds a token while a commit is being made
 	commitSoon signal
@@ -62,8 +67,7 @@ type engine struct {
 	// Reasons for which no record starts.
 	paused       bool
 	outage       backoff.Outage
-	storeRetries int       // calls of the dedup store that are being retried
-	memberUntil  time.Time // before this, the group surely has not given our partitions away
+	storeRetries int // calls of the dedup store that are being retried
 	rateAt       time.Time
 	short        shortBatch
 
@@ -108,8 +112,8 @@ type partition struct {
 	taken   int   // lanes that workers hold
 	bytes   int
 
-	fetched   bool // the topic's id is known, and the commit's metadata has been restored
-	topicID   [16]byte
+	log       track.Log
+	fetched   bool // a record has arrived
 	committed commit
 	end       int64 // of the log, when last seen
 	fetchErr  error
@@ -130,10 +134,10 @@ func newEngine(s settings, logger *slog.Logger) *engine {
 	return &engine{
 		settings:      s,
 		logger:        logger,
-		born:          time.Now(),
 		sizer:         fetchSizer{target: int64(s.buffer / 4)},
 		commitTurn:    make(chan struct{}, 1),
 		commitSoon:    make(signal, 1),
+		roomFreed:     make(signal, 1),
 		routeSoon:     make(signal, 1),
 		partitions:    map[topicPartition]*partition{},
 		skips:         map[sluice.Position]bool{},
@@ -171,6 +175,14 @@ func about(p sluice.Position) slog.Attr {
 }
 
 func cause(err error) slog.Attr { return slog.Any("error", err) }
+
+// moment is a time that can be read without a lock. Its zero value is long past.
+type moment struct{ sinceEpoch atomic.Int64 }
+
+var epoch = time.Now()
+
+func (m *moment) set(t time.Time) { m.sinceEpoch.Store(int64(t.Sub(epoch))) }
+func (m *moment) get() time.Time  { return epoch.Add(time.Duration(m.sinceEpoch.Load())) }
 
 // signal wakes a goroutine. Sends that it has not yet seen count as one.
 type signal chan struct{}

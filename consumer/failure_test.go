@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -207,4 +208,35 @@ func TestARegistryThatIsDownOnceMakesNoDeadLetter(t *testing.T) {
 		r.catchUp()
 		r.requireHandled(want...)
 	})
+}
+
+func TestANilPointerReturnedAsAnErrorIsAFailureAndNoCrash(t *testing.T) {
+	r := parallelRig(t, 1)
+	r.write(0, "a")
+	r.start(r.withRouter(r.config(fails((*url.Error)(nil), "a"))))
+	r.catchUp()
+	assert.ErrorContains(t, r.router.taken()[0].Cause, "*url.Error")
+}
+
+func TestSkippingTheOnlyUnavailableRecordEndsTheOutage(t *testing.T) {
+	r := parallelRig(t, 1)
+	r.write(0, "a")
+	m := r.start(r.config(fails(sluice.Unavailable(errBoom), "a")))
+	r.awaitUnready(m, "dependency")
+	m.Skip(r.at(0, 0))
+	r.catchUp()
+	r.awaitReady(m)
+}
+
+func TestOnlyASkipFreesARecordThatCanNeverBeRouted(t *testing.T) {
+	r := parallelRig(t, 1)
+	r.write(0, "huge", "next")
+	cfg := r.withRouter(r.config(fails(errBoom, "huge")))
+	r.router.refuse(sluice.Permanent(errors.New("too large")))
+	m := r.start(cfg)
+	r.awaitUnready(m, "too large")
+	m.Skip(r.at(0, 0))
+	r.catchUp()
+	r.requireHandled("next")
+	r.awaitLog("level=ERROR msg=skipped_record_not_routed")
 }

@@ -63,9 +63,8 @@ type poller struct {
 // delivery is what one poll returned for one partition.
 type delivery struct {
 	*kgo.FetchPartition
-	topic   string
-	topicID [16]byte
-	to      *partition // nil if it is no longer assigned
+	topic string
+	to    *partition // nil if it is no longer assigned
 }
 
 // pollUntil returns nil when ctx ends, or why its client cannot go on.
@@ -87,12 +86,19 @@ func (e *engine) pollUntil(ctx context.Context) error {
 // next polls for about as much as any partition has room for. What is left stays
 // in the client, which fetches no more from a broker until its last fetch is taken.
 func (p *poller) next(ctx context.Context) (deliveries []delivery) {
+	p.mu.Lock()
+	bytes, full := max(p.budget.poolFree(), p.budget.share)/2, p.budget.used >= p.budget.limit
+	p.unlock()
+	if full {
+		select {
+		case <-p.roomFreed:
+		case <-ctx.Done():
+		}
+		return nil
+	}
+
 	ctx, leave := p.poll.enter(ctx)
 	defer leave()
-	p.mu.Lock()
-	bytes := max(p.budget.poolFree(), p.budget.share) / 2
-	p.unlock()
-
 	p.sizer.apply(p.client)
 	fetches := p.client.PollRecords(ctx, max(bytes/p.average, 1))
 
@@ -102,7 +108,11 @@ func (p *poller) next(ctx context.Context) (deliveries []delivery) {
 		for _, t := range fetch.Topics {
 			for i := range t.Partitions {
 				f := &t.Partitions[i]
-				deliveries = append(deliveries, delivery{f, t.Topic, t.TopicID, p.partitions[topicPartition{t.Topic, f.Partition}]})
+				to := p.partitions[topicPartition{t.Topic, f.Partition}]
+				if none := [16]byte{}; to != nil && to.log.TopicID != t.TopicID && to.log.TopicID != none && t.TopicID != none {
+					f.Records, f.Err = nil, kerr.UnknownTopicID // it was recreated as it was being assigned
+				}
+				deliveries = append(deliveries, delivery{f, t.Topic, to})
 			}
 		}
 	}
@@ -117,7 +127,7 @@ func (p *poller) ingest(ctx context.Context, d delivery) {
 			return
 		}
 		if room <= 0 {
-			p.refetch(d.to)
+			p.refetch(d.to, records[0].Offset)
 			return
 		}
 		n, broken := p.choose(d.to, records, min(room, chunkBytes), finished)
@@ -147,11 +157,7 @@ func (p *poller) expect(d delivery, first *kgo.Record) (room int, finished track
 	if part.dropped {
 		return 0, nil, false
 	}
-	if !part.fetched {
-		part.fetched, part.topicID = true, d.topicID
-		part.tracker.Restore(d.topicID, part.committed.metadata)
-	}
-	part.end, part.fetchErr = max(d.LastStableOffset, first.Offset+1), nil
+	part.fetched, part.end, part.fetchErr = true, max(d.LastStableOffset, first.Offset+1), nil
 	switch next := part.tracker.Next().Offset; {
 	case first.Offset < next:
 		p.truncated(part, track.Point{Offset: first.Offset, Epoch: -1})
@@ -166,8 +172,7 @@ func (p *poller) expect(d delivery, first *kgo.Record) (room int, finished track
 func (e *engine) truncated(p *partition, to track.Point) {
 	e.note(slog.LevelError, "log_truncated", about(p.at(to.Offset)), slog.Int64("had_read_to", p.tracker.Next().Offset))
 	p.tracker.Truncate(to)
-	p.fetched = true // the metadata is of the lost records
-	clear(p.skips)   // as are these offsets
+	clear(p.skips) // they are of the lost records
 }
 
 // choose takes the first n records for a chunk, and leaves those that need work
@@ -242,7 +247,7 @@ func (p *poller) admit(c *chunk, fetched track.Range, epoch int32, broken map[in
 	part.nextSeq += int64(len(c.entries))
 	for i, err := range broken {
 		t := p.troubleOf(record{c, i})
-		t.err, t.broken = err, true
+		t.err, t.broken = err, err
 	}
 
 	if p.order == ByPartition {
@@ -266,17 +271,20 @@ func (p *poller) admit(c *chunk, fetched track.Range, epoch int32, broken map[in
 
 // refetch gives up the rest of a delivery that proved larger than its partition's
 // room, and has the client fetch it again when there is some.
-func (p *poller) refetch(part *partition) {
+func (p *poller) refetch(part *partition, from int64) {
 	p.poll.between(func() {
 		p.mu.Lock()
 		next, dropped := part.tracker.Next(), part.dropped
+		if next.Offset < 0 { // there is no commit, and nothing has been admitted
+			next.Offset = from
+		}
 		if !dropped {
 			p.pauseFetching(part)
-			p.resumeFetching() // in case it has drained meanwhile
+			p.released() // in case it has drained meanwhile
 		}
 		p.unlock()
 		if !dropped {
-			p.client.SetOffsets(map[string]map[int32]kgo.EpochOffset{part.topic: {part.number: {Offset: next.Offset, Epoch: -1}}})
+			p.client.SetOffsets(map[string]map[int32]kgo.EpochOffset{part.topic: {part.number: {Offset: next.Offset, Epoch: next.Epoch}}})
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,10 +41,8 @@ func (e *engine) clientOptions(ctx context.Context, shared []kgo.Opt, ready <-ch
 		kgo.WithHooks(&e.sizer),
 		kgo.KeepControlRecords(), // so that the commit can pass a transaction's marker
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { <-ready; e.joined() }),
-		kgo.OnOffsetsFetched(func(_ context.Context, _ *kgo.Client, resp *kmsg.OffsetFetchResponse) error { return e.assigned(resp) }),
-		kgo.AdjustFetchOffsetsFn(func(_ context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-			return e.starts.apply(offsets), nil
-		}),
+		kgo.OnOffsetsFetched(e.assigned),
+		kgo.AdjustFetchOffsetsFn(e.adjustOffsets),
 		kgo.OnPartitionsRevoked(func(_ context.Context, _ *kgo.Client, revoked map[string][]int32) { <-ready; e.revoked(revoked) }),
 		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) { <-ready; e.lost() }),
 	})
@@ -57,7 +56,11 @@ func (e *engine) joined() {
 }
 
 // assigned takes on the partitions whose commits the client has just read.
-func (e *engine) assigned(resp *kmsg.OffsetFetchResponse) error {
+func (e *engine) assigned(ctx context.Context, client *kgo.Client, resp *kmsg.OffsetFetchResponse) error {
+	logs, err := identify(ctx, client, resp.Topics)
+	if err != nil {
+		return err
+	}
 	commits := map[topicPartition]commit{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
@@ -81,7 +84,7 @@ func (e *engine) assigned(resp *kmsg.OffsetFetchResponse) error {
 		for id, c := range commits {
 			// A rebalance can interrupt the client here, which then reads the commits again.
 			if e.partitions[id] == nil && e.phase == running {
-				e.addPartition(id, c)
+				e.addPartition(id, c, logs[id.topic])
 			}
 		}
 		e.budget.divide(e.partitions)
@@ -89,18 +92,60 @@ func (e *engine) assigned(resp *kmsg.OffsetFetchResponse) error {
 	return nil
 }
 
+// identify finds out which logs the topics' names now stand for.
+func identify(ctx context.Context, client *kgo.Client, topics []kmsg.OffsetFetchResponseTopic) (map[string]track.Log, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	for _, t := range topics {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &t.Topic})
+	}
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil {
+		return nil, fmt.Errorf("looking up the assigned topics: %w", err)
+	}
+	logs := map[string]track.Log{}
+	for _, t := range resp.Topics {
+		if err := kerr.ErrorForCode(t.ErrorCode); err != nil && t.TopicID == [16]byte{} {
+			return nil, fmt.Errorf("looking up topic %q: %w", *t.Topic, err)
+		}
+		logs[*t.Topic] = track.Log{ClusterID: *cmp.Or(resp.ClusterID, new("")), TopicID: t.TopicID}
+	}
+	return logs, nil
+}
+
+// adjustOffsets has the client begin where the trackers do, if that is not at the commit.
+func (e *engine) adjustOffsets(_ context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	e.mu.Lock()
+	defer e.unlock()
+	for id, p := range e.partitions {
+		offset, fetching := offsets[id.topic][id.number]
+		switch next := p.tracker.Next().Offset; {
+		case !fetching || next == offset.EpochOffset().Offset && next >= 0:
+		case next < 0:
+			offsets[id.topic][id.number] = kgo.NewOffset().AtStart()
+		default:
+			offsets[id.topic][id.number] = kgo.NewOffset().At(next)
+		}
+	}
+	return offsets, nil
+}
+
 // addPartition starts an assignment. Locked.
-func (e *engine) addPartition(id topicPartition, committed commit) {
+func (e *engine) addPartition(id topicPartition, committed commit, log track.Log) {
 	start := committed.Point
 	if offset, chosen := e.starts[id]; chosen && start.Offset < 0 {
 		start.Offset = offset
 		e.commitSoon.send() // or a restart would choose again, and skip what came between
 	}
+	tracker, recreated := track.Resume[*chunk](start, committed.metadata, log)
+	if start = tracker.Next(); recreated {
+		e.note(slog.LevelError, "topic_deleted_or_recreated", slog.String("topic", id.topic))
+	}
 	p := &partition{
 		topicPartition: id,
 		returned:       slices.Contains(e.routes.returns(), id.topic),
 		queue:          e.lanes.NewQueue(),
-		tracker:        track.New[*chunk](start),
+		tracker:        tracker,
+		log:            log,
 		troubles:       map[int64]*trouble{},
 		skips:          map[int64]bool{},
 		committed:      committed,
@@ -136,7 +181,8 @@ func (e *engine) revoked(ids map[string][]int32) {
 func (e *engine) lost() {
 	parts := e.selectPartitions(func(*partition) bool { return true })
 	e.mu.Lock()
-	e.memberUntil, e.faults.group = time.Time{}, errNotJoined
+	e.memberUntil.set(epoch)
+	e.faults.group = errNotJoined
 	if len(parts) > 0 {
 		e.note(slog.LevelWarn, "partitions_lost", slog.Int("count", len(parts)))
 	}

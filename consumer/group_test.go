@@ -247,3 +247,46 @@ func TestTakingOverARunningGroupOfLibrdkafkaMembers(t *testing.T) {
 	r.catchUp()
 	assert.ElementsMatch(t, want, append(strings.Fields(theirs.String()), r.snapshot(&r.handled)...))
 }
+
+func TestCommitsGoOnWhileTheGroupWaitsForASlowMember(t *testing.T) {
+	r := parallelRig(t, 1)
+	m := r.start(r.config(nil))
+	r.awaitReady(m)
+	elsewhere, joined, slow := testkit.Topic(t, r.env, 1), r.gate(), r.gate()
+	join := func(opts ...kgo.Opt) {
+		testkit.Client(t, r.env, append(opts, kgo.ConsumerGroup(r.group), kgo.ConsumeTopics(elsewhere))...)
+	}
+	join(kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) {
+		joined.open()
+		<-slow.opened // it cannot join again until this returns
+	}))
+	defer slow.open()
+	<-joined.opened
+	join()
+	r.await("the group waits", func() bool {
+		groups, _ := r.admin.DescribeGroups(r.ctx, r.group)
+		return groups[r.group].State == "PreparingRebalance"
+	})
+	for i := range 10 { // by when this member is waiting too
+		r.write(0, fmt.Sprint(i))
+		r.catchUp()
+	}
+	require.NoError(t, m.stop())
+}
+
+func TestARunningHandlerIsCancelledOnceTheSessionMayHaveExpired(t *testing.T) {
+	inEveryOrderFaked(t, 1, func(r *rig) {
+		r.write(0, "a")
+		cancelled := r.gate()
+		r.start(with(r.config(func(ctx context.Context, _ *message) error {
+			<-ctx.Done()
+			cancelled.open()
+			return nil
+		}), kgo.SessionTimeout(2*time.Second)))
+		r.awaitCall("a")
+		refusal := r.env.FakeKafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Count: -1})
+		<-cancelled.opened
+		refusal.Remove()
+		r.catchUp()
+	})
+}

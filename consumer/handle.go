@@ -13,9 +13,13 @@ import (
 // first record that does not pass.
 func (t *typed[T]) handleEach(r *run, messages []Message[T]) {
 	t.keepClaims(r)
-	for i := range r.segments {
-		for i, end := r.segments[i].start, r.segments[i].end; i < end; i++ {
-			if !t.leaseHolds(r) || !r.start(i+1) {
+	unchecked := 0
+	for lane := range r.segments {
+		for i, end := r.segments[lane].start, r.segments[lane].end; i < end; i++ {
+			if unchecked--; unchecked < 0 && t.entitled(r) {
+				unchecked = r.checkEvery - 1
+			}
+			if unchecked < 0 || !r.start(i+1) {
 				return
 			}
 			s := &r.slots[i]
@@ -90,18 +94,18 @@ func (t *typed[T]) tellDuplicate(m *Message[T]) {
 // behind one that blocks its lane.
 func (t *typed[T]) handleBatch(r *run, messages []Message[T]) {
 	batch, slots := make([]*Message[T], 0, len(messages)), make([]*slot, 0, len(messages))
-	r.eachUnblocked(func(i int, s *slot) {
+	r.eachUnblocked(func(i int, s *slot, laneStart int) {
 		switch {
 		case s.outcome == pending:
 			s.outcome = handled
 			batch, slots = append(batch, &messages[i]), append(slots, s)
-		case s.outcome == copied && r.follow(s) == busy:
-			s.outcome = busy
+		case s.outcome == copied && int(s.first) < laneStart:
+			s.outcome = busy // were the first to fail, what follows this one would have run too soon
 		}
 	})
 	t.releaseUnused(r)
 	t.keepClaims(r)
-	if !t.leaseHolds(r) || !r.start(len(r.slots)) {
+	if !t.entitled(r) || !r.start(len(r.slots)) {
 		return
 	}
 
@@ -110,7 +114,7 @@ func (t *typed[T]) handleBatch(r *run, messages []Message[T]) {
 			r.blame(slots, err)
 		}
 	}
-	r.eachUnblocked(func(i int, s *slot) {
+	r.eachUnblocked(func(i int, s *slot, _ int) {
 		if s.outcome == copied {
 			s.outcome = r.follow(s)
 		}
@@ -122,12 +126,12 @@ func (t *typed[T]) handleBatch(r *run, messages []Message[T]) {
 
 // eachUnblocked visits each lane's slots up to the first that blocks it, and
 // makes the rest pending. Those of a batch that failed as a whole all count.
-func (r *run) eachUnblocked(visit func(i int, s *slot)) {
+func (r *run) eachUnblocked(visit func(i int, s *slot, laneStart int)) {
 	for _, seg := range r.segments {
 		blocked := false
 		for i := seg.start; i < seg.end; i++ {
 			if s := &r.slots[i]; !blocked {
-				visit(i, s)
+				visit(i, s, seg.start)
 				blocked = !s.outcome.passes() && s.outcome != copied
 			} else if s.outcome != failedTogether {
 				s.outcome = pending

@@ -105,10 +105,10 @@ func TestATopicThatIsRecreatedUnderARunningConsumerIsReportedAndRead(t *testing.
 	})
 }
 
-func TestNewRecordsAtOffsetsThatTheMetadataCallsFinishedAreHandled(t *testing.T) {
+func TestACommitMadeForAnEarlierTopicOfTheSameNameSkipsNothing(t *testing.T) {
 	inEveryOrder(t, 1, func(r *rig) {
 		r.write(0, series("old", 4)...)
-		r.finishAllBut(r.unlessByPartition(3), "old0")
+		r.finishAllBut(1+r.unlessByPartition(2), "old1")
 		stale := r.commit(0)
 		r.recreateTopic()
 		r.write(0, series("new", 4)...)
@@ -116,6 +116,7 @@ func TestNewRecordsAtOffsetsThatTheMetadataCallsFinishedAreHandled(t *testing.T)
 		r.start(r.config(nil))
 		r.catchUp()
 		assert.Subset(r, r.snapshot(&r.handled), series("new", 4))
+		r.awaitLog("msg=topic_deleted_or_recreated")
 	})
 }
 
@@ -190,4 +191,27 @@ func TestRecordsFarLargerThanThoseBeforeAreFetchedAgainRatherThanHeld(t *testing
 		r.catchUp()
 		r.requireHandled(want...)
 	})
+}
+
+func TestManyPartitionsOfRecordsLargerThanTheirSharesStayWithinTheBudget(t *testing.T) {
+	r := parallelRig(t, 16)
+	const budget, size = 256 << 10, 100 << 10
+	var want []string
+	for p := range 16 {
+		want = append(want, fmt.Sprint(p, ":", strings.Repeat("x", size/2)))
+		r.write(p, want[p])
+	}
+	all := r.gate()
+	var m *member
+	cfg := r.config(func(context.Context, *message) error {
+		<-all.opened
+		assert.LessOrEqual(t, m.Stats().BufferedBytes, budget+size+1024)
+		return nil
+	})
+	cfg.BufferBytes = budget
+	m = r.start(cfg)
+	r.await("the buffer fills", func() bool { return m.Stats().BufferedBytes >= budget })
+	all.open()
+	r.catchUp()
+	r.requireHandled(want...)
 }

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -176,6 +177,8 @@ func (e *engine) setAlarm(at time.Time) {
 	}
 }
 
+var errUnproven = errors.New("consumer: no commit was accepted for a session timeout, so the partition may have moved")
+
 func (e *engine) ring() {
 	e.mu.Lock()
 	defer e.unlock()
@@ -186,6 +189,11 @@ func (e *engine) ring() {
 	e.alarmAt = time.Time{}
 	if next := e.lanes.Advance(now); !next.IsZero() {
 		e.setAlarm(next)
+	}
+	if until := e.memberUntil.get(); now.Before(until) {
+		e.setAlarm(until)
+	} else {
+		e.interrupt(func(record) bool { return true }, errUnproven)
 	}
 	again := !e.watchAt.IsZero()
 	if again && !now.Before(e.watchAt) {

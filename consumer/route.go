@@ -24,7 +24,7 @@ type routing struct {
 	lane   *schedule.Lane[*chunk]
 	passed int // records before it that are still to be dropped from the lane
 
-	written  bool
+	finished bool
 	err      error // of the last write
 	failures int
 	retryAt  time.Time
@@ -120,7 +120,12 @@ func (e *engine) routed(due []*routing, results []Routed) {
 		if r.chunk.partition.dropped {
 			continue
 		}
-		if r.err = results[i].Err; r.err != nil {
+		if r.err = results[i].Err; sluice.IsPermanent(r.err) && r.chunk.partition.skips[r.offset()] {
+			e.note(slog.LevelError, "skipped_record_not_routed", about(r.position()), cause(r.err))
+			e.finishRouting(r)
+			continue
+		}
+		if r.err != nil {
 			r.failures++
 			if r.retryAt = now.Add(e.backoff.Delay(r.failures)); sluice.IsPermanent(r.err) {
 				r.retryAt = now.Add(e.backoff.Max)
@@ -138,12 +143,17 @@ func (e *engine) routed(due []*routing, results []Routed) {
 		*count++
 		e.note(slog.LevelWarn, event, about(r.position()), slog.String("to", results[i].Topic),
 			slog.Int("attempts", r.trouble.attempts), cause(r.trouble.err), guard.Stack(r.trouble.err))
-		r.written = true
-		e.finish(r.record)
-		if r.lane != nil {
-			e.giveBack(r.lane, r.passed+1, time.Time{})
-		}
+		e.finishRouting(r)
 	}
-	e.routing = slices.DeleteFunc(e.routing, func(r *routing) bool { return r.written })
+	e.routing = slices.DeleteFunc(e.routing, func(r *routing) bool { return r.finished })
 	e.wake()
+}
+
+// finishRouting finishes a record and lets its lane go on. Locked.
+func (e *engine) finishRouting(r *routing) {
+	r.finished = true
+	e.finish(r.record)
+	if r.lane != nil {
+		e.giveBack(r.lane, r.passed+1, time.Time{})
+	}
 }

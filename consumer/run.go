@@ -20,10 +20,11 @@ import (
 // settled by another goroutine. That is how a call that turns out slow holds up
 // neither other lanes, nor marks, nor claims.
 type run struct {
-	slots    []slot
-	segments []segment // in slot order
-	began    time.Time
-	probe    bool // it tests whether an outage is over
+	slots      []slot
+	segments   []segment // in slot order
+	checkEvery int       // how many slots may start on one look at the clock
+	began      time.Time
+	probe      bool // it tests whether an outage is over
 
 	// cursor is the number of slots that have started, with cutBit. All but the
 	// last of them have their outcomes.
@@ -40,10 +41,11 @@ type run struct {
 	settling sync.Mutex
 	from, to int           // the slots that are not yet settled
 	claims   []dedup.Claim // those held; each token's Index is its slot
-	leaseEnd atomic.Int64  // as a duration since the engine was born
+	leaseEnd moment
 
 	// For the worker alone.
 	wakeUp signal
+	leased bool // it acquired claims
 	keeper *lease.Keeper
 	took   time.Duration // to decode and handle
 	raw    sluice.Record

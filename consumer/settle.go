@@ -17,9 +17,9 @@ type trouble struct {
 	attempts int
 	err      error
 	wait     Wait
-	split    int  // if not zero, the largest batch that it may be in
-	busy     int  // answers in a row that its id is held
-	broken   bool // err came from the filter or the order key, which are not asked again
+	split    int   // if not zero, the largest batch that it may be in
+	busy     int   // answers in a row that its id is held
+	broken   error // from the filter or the order key, which are not asked again
 }
 
 // troubleOf returns a record's history, starting one if need be. Locked.
@@ -79,7 +79,20 @@ func (e *engine) conclude(r *run) {
 		}
 	}
 	e.pace.observe(len(r.slots), reached, r.took)
-	if r.probe && (reached == 0 || r.slots[0].outcome != stalled) && e.outage.End() {
+	if !r.probe {
+		return
+	}
+	switch outcome := r.slots[0].outcome; {
+	case reached > 0 && (outcome == handled || outcome == failed):
+		e.endOutage()
+	case reached == 0 || outcome != stalled:
+		e.outage.ProbeAgain()
+	}
+}
+
+// endOutage lets all lanes go on. Locked.
+func (e *engine) endOutage() {
+	if e.outage.End() {
 		e.note(slog.LevelInfo, "dependency_recovered")
 	}
 }
@@ -121,7 +134,7 @@ func (e *engine) finish(r record) {
 	}
 	if c.unfinished--; c.unfinished == 0 {
 		e.budget.charge(p, -c.size)
-		e.resumeFetching()
+		e.released()
 	}
 }
 

@@ -105,15 +105,3 @@ func (s Start) resolve(ctx context.Context, admin *kadm.Client, logs []Lag) (sta
 	}
 	return offsets, nil
 }
-
-// apply moves the partitions that the client found no commit for.
-func (s startOffsets) apply(offsets map[string]map[int32]kgo.Offset) map[string]map[int32]kgo.Offset {
-	for topic, partitions := range offsets {
-		for number, offset := range partitions {
-			if start, chosen := s[topicPartition{topic, number}]; chosen && offset.EpochOffset().Offset < 0 {
-				partitions[number] = kgo.NewOffset().At(start)
-			}
-		}
-	}
-	return offsets
-}

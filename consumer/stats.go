@@ -124,7 +124,7 @@ func (e *engine) describe(r record, inHand bool) *Unfinished {
 		u.WaitsFor = WaitHandler
 	case e.paused:
 		u.WaitsFor = WaitResume
-	case e.outage.Cause() != nil || time.Now().After(e.memberUntil):
+	case e.outage.Cause() != nil || time.Now().After(e.memberUntil.get()):
 		u.WaitsFor = WaitDependency
 	}
 	return u

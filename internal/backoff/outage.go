@@ -22,6 +22,9 @@ func (o *Outage) ProbeAt() time.Time { return o.probeAt }
 // answer, another is due after the longest delay.
 func (o *Outage) Probe(now time.Time) { o.probeAt = now.Add(o.Policy.Max) }
 
+// ProbeAgain notes that a probe ended without reaching the dependency.
+func (o *Outage) ProbeAgain() { o.probeAt = time.Time{} }
+
 // Fail notes that work found the dependency down, and reports whether that began
 // an outage. Work that was already running when it began does not prolong it.
 func (o *Outage) Fail(now time.Time, cause error, probe bool) (began bool) {

@@ -16,11 +16,23 @@ type Panic struct {
 
 func (p *Panic) Error() string { return p.text }
 
-// Recover stores a panic in *err. It must be deferred directly.
+// Recover stores a panic in *err. It must be deferred directly. It also replaces an
+// error that panics when used, as a nil pointer in an error interface may.
 func Recover(err *error) {
 	if v := recover(); v != nil {
 		*err = &Panic{fmt.Sprint("panic: ", v), debug.Stack()}
+	} else if *err != nil {
+		tryUsing(err)
 	}
+}
+
+func tryUsing(err *error) {
+	defer func() {
+		if v := recover(); v != nil {
+			*err = &Panic{fmt.Sprintf("panic in the returned %T: %v", *err, v), debug.Stack()}
+		}
+	}()
+	_, _ = (*err).Error(), errors.Is(*err, errors.ErrUnsupported)
 }
 
 // Stack is a log attribute with the stack of the panic in err. If there is

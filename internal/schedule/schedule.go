@@ -68,6 +68,7 @@ func (q *Queue[C]) Ready() bool { return q.Oldest() < q.horizon }
 // Scheduler holds the lanes of all partitions. The zero value is ready for use.
 type Scheduler[C any] struct {
 	turns  fifo[*Queue[C]] // every ready queue, and perhaps some that no longer are
+	first  *Queue[C]       // if not nil, it goes before them
 	asleep heap[*Lane[C]]  // ranked by when they wake, counted from epoch
 	epoch  time.Time
 	spare  []*Lane[C]
@@ -138,13 +139,22 @@ func (s *Scheduler[C]) Take() *Lane[C] {
 	if !s.Ready() {
 		return nil
 	}
-	q := s.turns.pop()
-	q.inTurn = false
-	defer s.giveTurn(q)
+	q := s.first
+	if s.first = nil; q == nil || !q.Ready() {
+		q = s.turns.pop()
+		q.inTurn = false
+		defer s.giveTurn(q)
+	}
 	if len(q.returned) > 0 && q.returned[0].rank == q.Oldest() {
 		return q.returned.pop()
 	}
 	return q.fresh.pop().value
+}
+
+// Untake puts back the lane that was just taken, and gives its queue its turn again.
+func (s *Scheduler[C]) Untake(lane *Lane[C]) {
+	s.ready(lane)
+	s.first = lane.queue
 }
 
 // Return gives back a taken lane without its first n records. Unless wake is

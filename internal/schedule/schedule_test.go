@@ -76,6 +76,10 @@ func (m *model) take(t *rapid.T) {
 		require.False(t, slices.ContainsFunc(m.lanes, func(l *naiveLane) bool { return m.next(l.queue) != nil }))
 		return
 	}
+	if rapid.Bool().Draw(t, "untake") {
+		m.s.Untake(lane)
+		require.Same(t, lane, m.s.Take())
+	}
 	from := lane.Items()[0].Chunk
 	for queue := range m.queues {
 		if m.passed[queue]++; queue == from || m.next(queue) == nil {

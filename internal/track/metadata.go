@@ -11,6 +11,7 @@ import (
 // This file is version 1 of the commit metadata, which docs/formats.md describes.
 const (
 	metadataPrefix = "sluice.v1."
+	originSize     = 8
 	checksumSize   = 4
 
 	// MaxMetadata is the longest metadata that Kafka accepts by default.
@@ -19,14 +20,25 @@ const (
 
 var encoding = base64.RawURLEncoding
 
-// Metadata describes the finished ranges above the commit point in at most limit
-// characters, lowest first, and reports whether they all fitted. It is empty if
-// there are none.
-func (t *Tracker[D]) Metadata(topicID [16]byte, limit int) (metadata string, whole bool) {
+// Log says which topic offsets belong to. A name does not, as it can be used again.
+type Log struct {
+	ClusterID string
+	TopicID   [16]byte
+}
+
+func (l Log) checksums() (cluster, topic uint32) {
+	return crc32.ChecksumIEEE([]byte(l.ClusterID)), crc32.ChecksumIEEE(l.TopicID[:])
+}
+
+// Metadata names the log and describes the finished ranges above the commit point,
+// lowest first, in at most limit characters. It reports whether they all fitted.
+func (t *Tracker[D]) Metadata(log Log, limit int) (metadata string, whole bool) {
 	room := encoding.DecodedLen(max(limit-len(metadataPrefix), 0)) - checksumSize
 	commit := t.Commit().Offset
-	body := binary.AppendUvarint(nil, uint64(int64(max(t.next.Epoch, t.restoredEpoch, -1))+1))
-	head, last, whole := len(body), commit, true
+	cluster, topic := log.checksums()
+	body := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, cluster), topic)
+	body = binary.AppendUvarint(body, uint64(int64(max(t.next.Epoch, t.restoredEpoch, -1))+1))
+	last, whole := commit, true
 	for r := range t.Finished() {
 		longer := binary.AppendUvarint(binary.AppendUvarint(body, uint64(r.From-last)), uint64(r.To-r.From))
 		if whole = len(longer) <= room; !whole {
@@ -34,28 +46,40 @@ func (t *Tracker[D]) Metadata(topicID [16]byte, limit int) (metadata string, who
 		}
 		body, last = longer, r.To
 	}
-	if len(body) == head {
+	if len(body) > room {
 		return "", whole
 	}
-	return metadataPrefix + encoding.EncodeToString(binary.BigEndian.AppendUint32(body, checksum(topicID, commit, body))), whole
+	return metadataPrefix + encoding.EncodeToString(binary.BigEndian.AppendUint32(body, checksum(commit, body))), whole
 }
 
-// Restore takes up the metadata that was committed with the tracker's starting
-// point. It is called before the first Add. Metadata that is foreign, damaged,
-// or made for another topic or offset is ignored.
-func (t *Tracker[D]) Restore(topicID [16]byte, metadata string) {
+// Resume returns a tracker that starts from a commit. Metadata that is foreign,
+// damaged, or made for another offset or cluster is ignored.
+//
+// If the commit was made for an earlier topic of the same name, its offset means
+// nothing: the tracker starts at [Unknown], and recreated is set.
+func Resume[D any](at Point, metadata string, log Log) (t *Tracker[D], recreated bool) {
+	t = New[D](at)
 	text, ours := strings.CutPrefix(metadata, metadataPrefix)
 	data, err := encoding.DecodeString(text)
-	if !ours || err != nil || len(data) <= checksumSize || t.next.Offset < 0 {
-		return
+	if !ours || err != nil || len(data) < originSize+checksumSize || at.Offset < 0 {
+		return t, false
 	}
 	body, sum := data[:len(data)-checksumSize], data[len(data)-checksumSize:]
-	if binary.BigEndian.Uint32(sum) != checksum(topicID, t.next.Offset, body) {
-		return
+	cluster, topic := log.checksums()
+	if binary.BigEndian.Uint32(sum) != checksum(at.Offset, body) || binary.BigEndian.Uint32(body) != cluster {
+		return t, false
 	}
-	if ranges, epoch, ok := parseBody(body, t.next.Offset); ok {
+	if was := binary.BigEndian.Uint32(body[4:]); was != topic {
+		// Topics had no ids before Kafka 2.8, and get them on an upgrade.
+		if _, noID := (Log{}).checksums(); was == noID || topic == noID {
+			return t, false
+		}
+		return New[D](Unknown), true
+	}
+	if ranges, epoch, ok := parseBody(body[originSize:], at.Offset); ok {
 		t.restored, t.restoredEpoch, t.high = ranges, epoch, ranges[len(ranges)-1].To
 	}
+	return t, false
 }
 
 func parseBody(body []byte, commit int64) (ranges Ranges, epoch int32, ok bool) {
@@ -79,7 +103,7 @@ func parseBody(body []byte, commit int64) (ranges Ranges, epoch int32, ok bool) 
 	return ranges, epoch, ok && len(ranges) > 0
 }
 
-func checksum(topicID [16]byte, commit int64, body []byte) uint32 {
-	bound := binary.BigEndian.AppendUint64(topicID[:], uint64(commit))
+func checksum(commit int64, body []byte) uint32 {
+	bound := binary.BigEndian.AppendUint64(nil, uint64(commit))
 	return crc32.Update(crc32.ChecksumIEEE(bound), crc32.IEEETable, body)
 }

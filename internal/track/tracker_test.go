@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-var topicID = [16]byte{1, 2, 3}
+var log = Log{"cluster", [16]byte{1, 2, 3}}
 
 type handle struct {
 	block *Block[int]
@@ -81,15 +81,15 @@ func (m *model) finish(t *rapid.T) {
 }
 
 func (m *model) restart(t *rapid.T) {
-	limit := rapid.SampledFrom([]int{0, 24, MaxMetadata, MaxMetadata}).Draw(t, "limit")
+	limit := rapid.SampledFrom([]int{0, 32, MaxMetadata, MaxMetadata}).Draw(t, "limit")
 	commit := m.tracker.Commit()
-	metadata, whole := m.tracker.Metadata(topicID, limit)
+	metadata, whole := m.tracker.Metadata(log, limit)
 	require.LessOrEqual(t, len(metadata), limit)
 	if !whole {
 		clear(m.known)
 	}
-	m.tracker, m.next = New[int](commit), max(commit.Offset, 0)
-	m.tracker.Restore(topicID, metadata)
+	m.tracker, _ = Resume[int](commit, metadata, log)
+	m.next = max(commit.Offset, 0)
 	clear(m.open)
 }
 
@@ -154,40 +154,50 @@ func stuck() *Tracker[int] {
 	return tracker
 }
 
-const golden = "sluice.v1.CAEEAQTaeveX"
+const golden = "sluice.v1.5cVplJY0To4IAQQBBFUoylI"
 
-func restored(id [16]byte, offset int64, metadata string, epoch int32) Ranges {
-	tracker := New[int](Point{offset, 7})
-	tracker.Restore(id, metadata)
+func restored(log Log, offset int64, metadata string, epoch int32) Ranges {
+	tracker, _ := Resume[int](Point{offset, 7}, metadata, log)
 	return tracker.Expect(epoch)
 }
 
 func TestVersion1IsWrittenAndRead(t *testing.T) {
-	metadata, whole := stuck().Metadata(topicID, MaxMetadata)
+	metadata, whole := stuck().Metadata(log, MaxMetadata)
 	assert.True(t, whole)
 	assert.Equal(t, golden, metadata)
-	assert.Equal(t, Ranges{{101, 105}, {106, 110}}, restored(topicID, 100, golden, 7))
+	assert.Equal(t, Ranges{{101, 105}, {106, 110}}, restored(log, 100, golden, 7))
 }
 
 func TestMetadataThatDoesNotBelongIsIgnored(t *testing.T) {
-	assert.Empty(t, restored([16]byte{9}, 100, golden, 7), "a recreated topic")
-	assert.Empty(t, restored(topicID, 99, golden, 7), "a moved offset")
-	assert.Empty(t, restored(topicID, 100, golden, 8), "a refilled log")
-	assert.Empty(t, restored(topicID, 100, "kgo-2f1c", 7), "another client")
+	for other, want := range map[Log]Point{
+		{"cluster", [16]byte{9}}: Unknown, // the topic was recreated
+		{"mirror", [16]byte{9}}:  {100, 7},
+		{ClusterID: "cluster"}:   {100, 7},
+	} {
+		tracker, recreated := Resume[int](Point{100, 7}, golden, other)
+		assert.Equal(t, want, tracker.Commit())
+		assert.Equal(t, want == Unknown, recreated)
+		assert.Empty(t, tracker.Expect(7))
+	}
+	assert.Empty(t, restored(log, 99, golden, 7), "a moved offset")
+	assert.Empty(t, restored(log, 100, golden, 8), "a refilled log")
+	assert.Empty(t, restored(log, 100, "kgo-2f1c", 7), "another client")
 	for i := range golden {
-		assert.Empty(t, restored(topicID, 100, golden[:i], 7), "cut short")
-		assert.Empty(t, restored(topicID, 100, golden[:i]+"_"+golden[i+1:], 7), "damaged")
+		assert.Empty(t, restored(log, 100, golden[:i], 7), "cut short")
+		assert.Empty(t, restored(log, 100, golden[:i]+string(golden[i]^0x20)+golden[i+1:], 7), "damaged")
 	}
 }
 
 func FuzzRestore(f *testing.F) {
 	f.Add([]byte{8, 1, 4, 1, 4}, int64(100))
 	f.Fuzz(func(t *testing.T, body []byte, offset int64) {
-		restored(topicID, offset, metadataPrefix+string(body), -1)
+		restored(log, offset, metadataPrefix+string(body), -1)
 		// With the right checksum, so as to reach the parser.
-		signed := binary.BigEndian.AppendUint32(slices.Clone(body), checksum(topicID, offset, body))
+		cluster, topic := log.checksums()
+		body = append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, cluster), topic), body...)
+		signed := binary.BigEndian.AppendUint32(body, checksum(offset, body))
 		last := offset
-		for _, r := range restored(topicID, offset, metadataPrefix+encoding.EncodeToString(signed), -1) {
+		for _, r := range restored(log, offset, metadataPrefix+encoding.EncodeToString(signed), -1) {
 			require.True(t, 0 <= last && last <= r.From && r.From < r.To, "%v after %d", r, last)
 			last = r.To
 		}
