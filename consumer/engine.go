@@ -71,7 +71,7 @@ type engine struct {
 	rateAt       time.Time
 	short        shortBatch
 
-	streak streak
+	streak backoff.Streak
 
 	alarm   *time.Timer
 	alarmAt time.Time // zero while the alarm is not set

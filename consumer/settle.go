@@ -49,7 +49,7 @@ func (e *engine) settle(r *run, from, to int, marked bool, now time.Time) {
 				together.apply(e.troubleOf(s.record), seg)
 			case seg.blocked:
 			case s.outcome.passes():
-				e.pass(s, now)
+				e.pass(s)
 				seg.passed++
 			default:
 				e.block(r, seg, s, now)
@@ -98,7 +98,7 @@ func (e *engine) endOutage() {
 }
 
 // pass deals with a record that lets its lane go on. Locked.
-func (e *engine) pass(s *slot, now time.Time) {
+func (e *engine) pass(s *slot) {
 	p := s.chunk.partition
 	switch s.outcome {
 	case rejected:
@@ -109,7 +109,7 @@ func (e *engine) pass(s *slot, now time.Time) {
 		return
 	case handled:
 		e.counts.Handled++
-		e.streak.end(now)
+		e.streak.End()
 		p.doubt = 0
 	case duplicate:
 		e.counts.Duplicates++
@@ -167,32 +167,6 @@ func (e *engine) block(r *run, seg *segment, s *slot, now time.Time) {
 	}
 }
 
-// streak counts the records that ran out of attempts since the last success. A
-// long one looks like an outage, which must not empty the topic into dead letters.
-type streak struct {
-	length int
-	next   time.Time // once it is long, when one more may be routed
-	ended  time.Time // when the last long one did
-}
-
-const longStreak = 10
-
-// allows reports whether a record may be routed for an attempt that began then.
-func (s *streak) allows(began, now time.Time, pause time.Duration) bool {
-	if s.length >= longStreak && now.Before(s.next) || began.Before(s.ended) {
-		return false
-	}
-	s.length, s.next = s.length+1, now.Add(pause)
-	return true
-}
-
-func (s *streak) end(now time.Time) {
-	if s.length >= longStreak {
-		s.ended = now
-	}
-	s.length = 0
-}
-
 // retryOrRoute decides what becomes of a record that has failed. Locked.
 func (e *engine) retryOrRoute(r *run, seg *segment, s *slot, t *trouble, now time.Time) {
 	t.attempts, t.err, t.busy = t.attempts+1, s.err, 0
@@ -205,7 +179,7 @@ func (e *engine) retryOrRoute(r *run, seg *segment, s *slot, t *trouble, now tim
 	case e.router == nil:
 		level, event = slog.LevelError, "lane_blocked"
 		t.wait, seg.wake = WaitOperator, now.Add(e.backoff.Longest())
-	case !permanent && !e.streak.allows(r.began, now, e.backoff.Max):
+	case !permanent && !e.streak.Allows(r.began, now, e.backoff.Max):
 		event = "routing_slowed"
 		t.wait, seg.wake = WaitBackoff, now.Add(e.backoff.Longest())
 	default:

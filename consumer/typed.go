@@ -70,7 +70,7 @@ var errNoID = errors.New("the record has no id to deduplicate by: give messages 
 // decodeRun fills in the messages, and gives an outcome to the slots that it
 // cannot. With a store, it returns the claims that the others need.
 func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Claim) {
-	var ids idWriter
+	var ids header.IDWriter
 	var topic, scope string
 	var outage error
 	claims, batch := r.claims, dedup.NewBatch()
@@ -108,7 +108,7 @@ func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Clai
 
 // decode fills in m, using raw as scratch space, and returns the id to deduplicate
 // it by. Left is how many more ids the writer can expect.
-func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, m *Message[T], ids *idWriter, left int) (id string, err error) {
+func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, m *Message[T], ids *header.IDWriter, left int) (id string, err error) {
 	defer guard.Recover(&err)
 	r.read(raw)
 	m.Topic, m.Partition, m.Offset = raw.Topic, raw.Partition, raw.Offset
@@ -123,10 +123,10 @@ func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, m *
 	}
 	given, _ := raw.Headers.Get(header.ID)
 	if len(given) > 0 {
-		m.ID = ids.copy(given, left)
+		m.ID = ids.Copy(given, left)
 		id = m.ID
 	} else if m.Tombstone || t.dedup.ID == nil {
-		m.ID = ids.format(&m.Origin, left)
+		m.ID = ids.Format(&m.Origin, left)
 	}
 
 	if !m.Tombstone {
@@ -171,7 +171,7 @@ func (t *typed[T]) orderKey(ctx context.Context, r record) ([]byte, error) {
 func (t *typed[T]) tryOrderKey(ctx context.Context, r record) (key string, err error) {
 	defer guard.Recover(&err)
 	var m Message[T]
-	if _, err := t.decode(ctx, r, new(sluice.Record), &m, new(idWriter), 1); err != nil {
+	if _, err := t.decode(ctx, r, new(sluice.Record), &m, new(header.IDWriter), 1); err != nil {
 		return "", err
 	}
 	return t.keyOf(&m), nil

@@ -50,7 +50,7 @@ func (l *loop) take(r *kgo.Record) bool {
 		before := len(txn.records)
 		err := l.apply(l.handling, r, l.trail(r, t), txn)
 		if err == nil {
-			l.streak = 0
+			l.streak.End()
 			txn.inputs = append(txn.inputs, input{r, len(txn.records), nil})
 			return true
 		}
@@ -88,10 +88,6 @@ func (l *loop) trail(r *kgo.Record, t *trouble) header.Trail {
 	return trail
 }
 
-// streakLimit is how many inputs in a row may run out of attempts before it
-// looks like an outage, and only one becomes a dead letter in each longest backoff.
-const streakLimit = 10
-
 // fail decides what becomes of an input that has failed.
 func (l *loop) fail(r *kgo.Record, err error) *trouble {
 	now := time.Now()
@@ -118,13 +114,11 @@ func (l *loop) fail(r *kgo.Record, err error) *trouble {
 	case l.deadLetters == "":
 		t.wait, t.until = consumer.WaitOperator, now.Add(l.backoff.Longest())
 		l.report(r, t, "partition_blocked")
-	case !permanent && l.streak >= streakLimit && now.Before(l.letterAt):
+	case !permanent && !l.streak.Allows(now, now, l.backoff.Max):
 		t.wait, t.until = consumer.WaitBackoff, now.Add(l.backoff.Longest())
 		l.report(r, t, "routing_slowed")
 	default:
-		if t.wait = consumer.WaitRouter; !permanent {
-			l.streak, l.letterAt = l.streak+1, now.Add(l.backoff.Max)
-		}
+		t.wait = consumer.WaitRouter
 	}
 	return t
 }

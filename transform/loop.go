@@ -43,8 +43,7 @@ type loop struct {
 	troubles map[sluice.Position]*trouble
 	failures int       // transactions or joins in a row that came to nothing
 	resumeAt time.Time // until when all partitions hold
-	streak   int       // inputs in a row that ran out of attempts
-	letterAt time.Time // when the next of a long streak may be a dead letter
+	streak   backoff.Streak
 
 	running atomic.Pointer[kgo.Record] // the input in the user's code
 	status  status

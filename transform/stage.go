@@ -3,8 +3,6 @@ package transform
 import (
 	"context"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -27,8 +25,11 @@ type stage[In, Out any] struct {
 
 	raw    sluice.Record          // scratch space
 	unused []consumer.Message[In] // allocated together
-	ids    strings.Builder        // likewise
+	ids    header.IDWriter        // likewise
 }
+
+// together is how many messages are allocated at once.
+const together = 32
 
 func newStage[In, Out any](cfg Config[In, Out]) *stage[In, Out] {
 	return &stage[In, Out]{
@@ -61,7 +62,7 @@ func (s *stage[In, Out]) apply(ctx context.Context, r *kgo.Record, trail header.
 func (s *stage[In, Out]) decode(ctx context.Context, r *kgo.Record, trail header.Trail) (m *consumer.Message[In], err error) {
 	defer guard.Recover(&err)
 	if len(s.unused) == 0 {
-		s.unused = make([]consumer.Message[In], 32)
+		s.unused = make([]consumer.Message[In], together)
 	}
 	m, s.unused = &s.unused[0], s.unused[1:]
 	*m = consumer.Message[In]{
@@ -69,29 +70,17 @@ func (s *stage[In, Out]) decode(ctx context.Context, r *kgo.Record, trail header
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset,
 		Origin: trail.Origin, Attempt: trail.Attempts + 1, Replayed: trail.Replayed,
 	}
-	m.ID = s.id(m)
+	if id, _ := m.Headers.Get(header.ID); len(id) > 0 {
+		m.ID = s.ids.Copy(id, together)
+	} else {
+		m.ID = s.ids.Format(&m.Origin, together)
+	}
 	if m.Tombstone {
 		return m, nil
 	}
 	// The position is the origin, since a codec may choose by topic.
 	s.raw = sluice.Record{Position: m.Origin, Key: r.Key, Value: r.Value, Headers: r.Headers, Time: r.Timestamp}
 	return m, s.codec.Decode(ctx, &s.raw, &m.Value)
-}
-
-// id is the producer's id, or else the origin as text.
-func (s *stage[In, Out]) id(m *consumer.Message[In]) string {
-	id, _ := m.Headers.Get(header.ID)
-	if len(id) == 0 {
-		id = append(append(make([]byte, 0, 128), m.Origin.Topic...), '/')
-		id = append(strconv.AppendInt(id, int64(m.Origin.Partition), 10), '/')
-		id = strconv.AppendInt(id, m.Origin.Offset, 10)
-	}
-	if s.ids.Cap()-s.ids.Len() < len(id) {
-		s.ids = strings.Builder{}
-		s.ids.Grow(max(len(id), 2<<10))
-	}
-	s.ids.Write(id)
-	return s.ids.String()[s.ids.Len()-len(id):]
 }
 
 func (s *stage[In, Out]) handle(ctx context.Context, m *consumer.Message[In]) (_ []producer.Message[Out], err error) {

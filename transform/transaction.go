@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/internal/outgoing"
 	"github.com/sluice/sluice/producer"
 )
@@ -24,8 +25,8 @@ type transaction struct {
 	records []*outgoing.Record // beyond its length are ones to use again
 	bytes   int
 
-	stalled bool // something that every input needs is unavailable
-	streak  int  // the loop's, from before this transaction
+	stalled bool           // something that every input needs is unavailable
+	streak  backoff.Streak // the loop's, from before this transaction
 }
 
 type input struct {

@@ -1,4 +1,4 @@
-package consumer
+package header
 
 import (
 	"strconv"
@@ -7,16 +7,17 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// idWriter makes the ids of a run's messages in a few shared allocations. Its
-// methods are told how many ids are left to make, this one included.
-type idWriter struct {
+// IDWriter makes messages' ids in a few shared allocations. Its methods are told
+// about how many more it will make, this one included.
+type IDWriter struct {
 	text strings.Builder
 	last sluice.Position
 	size int // of last, formatted in buf
 	buf  [300]byte
 }
 
-func (w *idWriter) copy(id []byte, left int) string {
+// Copy is string(id).
+func (w *IDWriter) Copy(id []byte, left int) string {
 	start := w.text.Len()
 	if w.text.Cap()-start < len(id) {
 		w.text, start = strings.Builder{}, 0
@@ -26,8 +27,8 @@ func (w *idWriter) copy(id []byte, left int) string {
 	return w.text.String()[start:]
 }
 
-// format is p.String(), made cheap for consecutive offsets.
-func (w *idWriter) format(p *sluice.Position, left int) string {
+// Format is p.String(), made cheap for consecutive offsets.
+func (w *IDWriter) Format(p *sluice.Position, left int) string {
 	if w.last.Offset++; w.last == *p {
 		i := w.size - 1
 		for ; w.buf[i] == '9'; i-- {
@@ -35,7 +36,7 @@ func (w *idWriter) format(p *sluice.Position, left int) string {
 		}
 		if w.buf[i] != '/' {
 			w.buf[i]++
-			return w.copy(w.buf[:w.size], left)
+			return w.Copy(w.buf[:w.size], left)
 		}
 	}
 	text := append(append(w.buf[:0], p.Topic...), '/')
@@ -45,5 +46,5 @@ func (w *idWriter) format(p *sluice.Position, left int) string {
 	} else {
 		w.last = sluice.Position{}
 	}
-	return w.copy(text, left)
+	return w.Copy(text, left)
 }
