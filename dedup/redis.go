@@ -41,7 +41,7 @@ type Redis struct {
 	prefix  string
 	cluster bool
 
-	claiming *semaphore.Weighted // counts the ids whose claims are on their way
+	claiming, releasing *semaphore.Weighted // count the ids that are on their way
 
 	clock    atomic.Pointer[instant] // the last reading
 	receipts receiptCache
@@ -74,7 +74,8 @@ func NewRedis(client rueidis.Client, cfg RedisConfig) (_ *Redis, err error) {
 		prefix:  cmp.Or(cfg.Prefix, "sluice:dedup") + layoutVersion,
 		cluster: client.Mode() == rueidis.ClientModeCluster,
 
-		claiming: semaphore.NewWeighted(maxClaiming),
+		claiming:  semaphore.NewWeighted(maxClaiming),
+		releasing: semaphore.NewWeighted(maxReleasing),
 	}
 	if err := s.call(context.Background(), "connecting", func(context.Context, instant) error { return nil }); err != nil {
 		return nil, err

@@ -10,11 +10,14 @@ import (
 	"github.com/redis/rueidis"
 )
 
-// maxClaiming is the most ids that a store is claiming at once, unless one call has
-// more. It is enough to keep Redis busy. Any more would only queue there, in front
-// of marks and renewals and with their own leases running, so that a backlog would
-// turn into timeouts and lapsed leases, and those into yet more commands.
-const maxClaiming = 8192
+// The most ids that a store is claiming, and releasing, at once, unless one call has
+// more. They are enough to keep Redis busy. Any more would only queue there, in front
+// of marks and renewals, so that a backlog would turn into timeouts and lapsed
+// leases, and those into yet more commands.
+const (
+	maxClaiming  = 4096
+	maxReleasing = 1024 // each costs Redis several times a claim
+)
 
 // Claim implements [Store]. New ids take one round trip, however many there are.
 // While many are being claimed, further calls wait their turn.
@@ -116,6 +119,11 @@ func (s *Redis) Renew(ctx context.Context, claims []Claim) error {
 
 // Release implements [Store].
 func (s *Redis) Release(ctx context.Context, claims []Claim) error {
+	weight := int64(min(len(claims), maxReleasing))
+	if err := s.releasing.Acquire(ctx, weight); err != nil {
+		return fmt.Errorf("dedup: waiting to release claims: %w", err)
+	}
+	defer s.releasing.Release(weight)
 	return s.call(ctx, "releasing claims", func(ctx context.Context, now instant) error {
 		swaps := s.renewals(claims, now)
 		for i := range swaps {

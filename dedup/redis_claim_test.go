@@ -15,14 +15,14 @@ import (
 	"github.com/sluice/sluice/sluicetest"
 )
 
-// swampedClient takes claims in, and answers none.
+// swampedClient takes claims and releases in, and answers none.
 type swampedClient struct {
 	rueidis.Client
 	sent chan struct{}
 }
 
 func (c swampedClient) DoMulti(ctx context.Context, cmds ...rueidis.Completed) []rueidis.RedisResult {
-	if cmds[0].Commands()[0] != "HSETNX" {
+	if verb := cmds[0].Commands()[0]; verb != "HSETNX" && verb != "EVALSHA" {
 		return c.Client.DoMulti(ctx, cmds...)
 	}
 	c.sent <- struct{}{}
@@ -30,22 +30,25 @@ func (c swampedClient) DoMulti(ctx context.Context, cmds ...rueidis.Completed) [
 	return []rueidis.RedisResult{rueidis.NewErrorResult(ctx.Err())}
 }
 
-func TestABacklogOfClaimsWaitsOutsideRedisAndHoldsUpNoMark(t *testing.T) {
+func TestABacklogOfClaimsOrReleasesWaitsOutsideRedisAndHoldsUpNoMark(t *testing.T) {
 	t.Parallel()
 	env := sluicetest.New(t)
 	client := swampedClient{env.Redis, make(chan struct{}, 2)}
 	store := newStore(t, client, dedup.RedisConfig{Prefix: env.Name("dedup")})
 	ctx, cancel := context.WithCancel(testkit.Context(t))
-	var first sync.WaitGroup
-	defer first.Wait()
+	var firsts sync.WaitGroup
+	defer firsts.Wait()
 	defer cancel()
-	first.Go(func() { assert.Error(t, store.Claim(ctx, bid(10_000))) })
-	testkit.Receive(t, client.sent)
+	for _, call := range []func(context.Context, []dedup.Claim) error{store.Claim, store.Release} {
+		firsts.Go(func() { assert.Error(t, call(ctx, bid(10_000))) })
+		testkit.Receive(t, client.sent)
 
-	briefly, stop := context.WithTimeout(ctx, 20*time.Millisecond)
-	defer stop()
-	require.ErrorIs(t, store.Claim(briefly, bid(1)), context.DeadlineExceeded)
-	require.Empty(t, client.sent, "the second claim was sent too")
+		briefly, stop := context.WithTimeout(ctx, 20*time.Millisecond)
+		err := call(briefly, bid(1))
+		stop()
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.Empty(t, client.sent, "the second call was sent too")
+	}
 	require.NoError(t, store.Complete(ctx, bid(1)))
 }
 
