@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/consumer"
 	"github.com/sluice/sluice/dedup"
@@ -23,7 +24,7 @@ var breakages = []string{commitFirst, markFirst, noOrder}
 func sabotage(broken string, config *consumer.Config[uint64]) {
 	switch broken {
 	case commitFirst:
-		// Every record is still handled, in order, but after it could be committed.
+		// Every record is still handled, in order, but a second after it was sent.
 		handler, backlog := config.Handler, make(chan *message, 1<<16)
 		config.Handler = func(_ context.Context, m *message) error {
 			backlog <- m
@@ -35,6 +36,7 @@ func sabotage(broken string, config *consumer.Config[uint64]) {
 		}
 		go func() {
 			for m := range backlog {
+				time.Sleep(time.Until(m.Time.Add(time.Second)))
 				for attempt(m) != nil {
 					m.Attempt++
 				}

@@ -50,12 +50,12 @@ func (p *player) behave(ctx context.Context, value uint64, attempt int) error {
 		return errPanic
 	case meets(outages):
 		return sluice.Unavailable(errInjected)
-	case meets(naps):
-		return backoff.Sleep(ctx, rand.N(3*time.Millisecond))
 	case meets(stalls):
 		return backoff.Sleep(ctx, rand.N(200*time.Millisecond))
 	case meets(longStalls):
 		return backoff.Sleep(ctx, p.Timings.orDefaults().Lease*3/2)
+	case meets(naps):
+		return backoff.Sleep(ctx, rand.N(3*time.Millisecond))
 	}
 	return nil
 }

@@ -48,7 +48,7 @@ type options struct {
 func parseOptions(args []string) (o options, err error) {
 	flags := flag.NewFlagSet("faults", flag.ContinueOnError)
 	flags.Uint64Var(&o.seed, "seed", 1, "chooses the faults, the keys and the bad records")
-	flags.DurationVar(&o.duration, "duration", 0, "how long each run produces (default 60s, or 40s in a campaign)")
+	flags.DurationVar(&o.duration, "duration", 0, "how long each run produces (default 60s, or 36s in a campaign)")
 	flags.StringVar(&o.workloads, "workload", "key-dedup", "one or more of "+strings.Join(names(workloads), ", "))
 	flags.StringVar(&o.mix, "faults", "all", "all, clean, none, or some of "+strings.Join(names(faultKinds), ", "))
 	flags.StringVar(&o.broken, "broken", "", "break the workers on purpose: "+strings.Join(breakages, ", "))
@@ -99,7 +99,7 @@ func (o options) round() (plans []plan, err error) {
 		err = add(o.workloads, o.mix, cmp.Or(o.duration, time.Minute))
 		return plans, err
 	}
-	each := cmp.Or(o.duration, 40*time.Second)
+	each := cmp.Or(o.duration, 36*time.Second)
 	err = cmp.Or(add(strings.Join(names(workloads), ","), o.mix, each), add(cleanWorkloads, "clean", each/2))
 	return plans, err
 }

@@ -34,7 +34,7 @@ func runInProcess(t *testing.T, name string, p plan) (_ history.Report, kept str
 	chosen, err := choose("workload", workloads, name)
 	require.NoError(t, err)
 	p.Name, p.Seed, p.Workload, p.Timings = "test", 1, chosen[0], shortTimings
-	p.Mix, p.Duration, p.Workload.Rate = cmp.Or(p.Mix, "none"), 4*time.Second, 200
+	p.Mix, p.Duration, p.Workload.Rate = cmp.Or(p.Mix, "none"), 3*time.Second, 200
 	require.NoError(t, p.check())
 	at := endpoints{Brokers: env.Kafka.Brokers, Redis: env.RedisOption.InitAddress, Standalone: true}
 	if p.Workload.Redis == sentinel {

@@ -53,7 +53,7 @@ type kafkaObserver struct {
 	admin   *kadm.Client
 	read    topics
 	created []string
-	details kadm.TopicDetails
+	cluster kadm.Metadata
 
 	stopSampling func()
 
@@ -106,10 +106,10 @@ func (o *kafkaObserver) create(ctx context.Context) (err error) {
 		o.read = append(o.read[:1], routes.Retry...)
 		o.created = slices.Concat(o.created, routes.Retry, []string{routes.DeadLetter, routes.Replay})
 	}
-	if o.details, err = o.admin.ListTopics(ctx, o.created...); err != nil {
+	if o.cluster, err = o.admin.Metadata(ctx, o.created...); err != nil {
 		return err
 	}
-	if err := o.details.Error(); err != nil {
+	if err := o.cluster.Topics.Error(); err != nil {
 		return err
 	}
 	// The first use of a group makes the cluster create its offsets topic, which is slow.
@@ -141,8 +141,8 @@ func (o *kafkaObserver) note(offset kadm.Offset, after, seen time.Duration) {
 		return
 	}
 	o.latest[place] = sample{offset.At, offset.Metadata, seen}
-	restored := track.New[struct{}](track.Point{Offset: offset.At, Epoch: offset.LeaderEpoch})
-	restored.Restore(o.details[offset.Topic].ID, offset.Metadata)
+	log := track.Log{ClusterID: o.cluster.Cluster, TopicID: o.cluster.Topics[offset.Topic].ID}
+	restored, _ := track.Resume[struct{}](track.Point{Offset: offset.At, Epoch: offset.LeaderEpoch}, offset.Metadata, log)
 	const longestRange = 27 // in characters
 	commit := history.Commit{Place: place, Finished: restored.Expect(-1), After: after, Seen: seen}
 	commit.Offset, commit.Full = offset.At, len(commit.Finished) > 0 && len(offset.Metadata) > track.MaxMetadata-longestRange

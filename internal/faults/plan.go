@@ -50,20 +50,20 @@ const (
 )
 
 var workloads = []workload{
-	{Name: "key-dedup", Rate: 10_000, Order: history.ByKey, Redis: sentinel},
-	{Name: "key-batch-dedup", Rate: 12_000, Order: history.ByKey, Batch: true, Redis: cluster},
-	{Name: "key", Rate: 25_000, Order: history.ByKey},
-	{Name: "key-batch", Rate: 25_000, Order: history.ByKey, Batch: true},
-	{Name: "partition-dedup", Rate: 12_000, Redis: cluster},
-	{Name: "partition-batch-dedup", Rate: 12_000, Batch: true, Redis: sentinel},
-	{Name: "partition", Rate: 25_000},
-	{Name: "partition-batch", Rate: 25_000, Batch: true},
-	{Name: "unordered-dedup", Rate: 10_000, Order: history.Unordered, Redis: sentinel},
-	{Name: "unordered-batch-dedup", Rate: 12_000, Order: history.Unordered, Batch: true, Redis: cluster},
-	{Name: "unordered", Rate: 25_000, Order: history.Unordered},
-	{Name: "unordered-batch", Rate: 25_000, Order: history.Unordered, Batch: true},
-	{Name: "retry-tiers", Rate: 8_000, Order: history.ByKey, Redis: cluster, DeadLetters: true, Tiers: 2},
-	{Name: "dead-letters", Rate: 20_000, Batch: true, DeadLetters: true},
+	{Name: "key-dedup", Rate: 6_000, Order: history.ByKey, Redis: sentinel},
+	{Name: "key-batch-dedup", Rate: 7_000, Order: history.ByKey, Batch: true, Redis: cluster},
+	{Name: "key", Rate: 30_000, Order: history.ByKey},
+	{Name: "key-batch", Rate: 30_000, Order: history.ByKey, Batch: true},
+	{Name: "partition-dedup", Rate: 7_000, Redis: cluster},
+	{Name: "partition-batch-dedup", Rate: 7_000, Batch: true, Redis: sentinel},
+	{Name: "partition", Rate: 30_000},
+	{Name: "partition-batch", Rate: 30_000, Batch: true},
+	{Name: "unordered-dedup", Rate: 6_000, Order: history.Unordered, Redis: sentinel},
+	{Name: "unordered-batch-dedup", Rate: 7_000, Order: history.Unordered, Batch: true, Redis: cluster},
+	{Name: "unordered", Rate: 30_000, Order: history.Unordered},
+	{Name: "unordered-batch", Rate: 30_000, Order: history.Unordered, Batch: true},
+	{Name: "retry-tiers", Rate: 5_000, Order: history.ByKey, Redis: cluster, DeadLetters: true, Tiers: 2},
+	{Name: "dead-letters", Rate: 25_000, Batch: true, DeadLetters: true},
 	{Name: "transform", Rate: 15_000, Transform: true, DeadLetters: true},
 	{Name: "queues", Rate: 1_000, Order: history.Unordered, Redis: cluster, Queues: 2, DeadLetters: true},
 }
@@ -110,7 +110,7 @@ type timings struct {
 
 // shortTimings keep the defaults' proportions where they matter: the lease lapses
 // before the session does.
-var shortTimings = timings{4 * time.Second, 400 * time.Millisecond, 2 * time.Second, 10 * time.Millisecond, time.Second}
+var shortTimings = timings{5 * time.Second, 400 * time.Millisecond, 3 * time.Second, 10 * time.Millisecond, time.Second}
 
 func (t timings) orDefaults() timings {
 	t.Session, t.Lease = cmp.Or(t.Session, 45*time.Second), cmp.Or(t.Lease, 15*time.Second)

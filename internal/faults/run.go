@@ -75,6 +75,11 @@ func (r *run) carryOut(ctx context.Context) error {
 	if err := r.fillSeats(); err != nil {
 		return err
 	}
+	starting, started := context.WithTimeout(ctx, patience)
+	defer started()
+	if err := r.observer.moving(starting); err != nil {
+		return fmt.Errorf("the work never began: %w", err)
+	}
 	if err := r.injectFaults(ctx); err != nil {
 		return err
 	}

@@ -43,11 +43,12 @@ func (c *checker) checkRecovery() {
 // checkProcesses bounds what workers hold, and how processes end.
 func (c *checker) checkProcesses() {
 	for _, p := range c.Processes {
-		if p.Exit == Crashed {
+		switch {
+		case p.Exit == Crashed:
 			c.report.violate(&c.report.BadExits, "bad exit: %s ended by itself at %v", p.Name, p.Ended)
-		} else if p.Stopped > 0 && p.Ended-p.Stopped > c.Rules.Stop {
+		case p.Stopped > 0 && p.Ended-p.Stopped > c.Rules.Stop:
 			c.report.violate(&c.report.BadExits, "bad exit: %s took %v to stop", p.Name, p.Ended-p.Stopped)
-		} else if (p.Exit == Unclean || p.Exit == Refused) && !c.disturbed(p) {
+		case (p.Exit == Unclean || p.Exit == Refused) && !c.disturbed(p):
 			c.report.violate(&c.report.BadExits, "bad exit: %s gave an error at %v, with no fault to cause it", p.Name, p.Ended)
 		}
 		leaked := false
