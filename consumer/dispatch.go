@@ -39,7 +39,7 @@ func (p *pace) records(within time.Duration) int {
 func (p *pace) observe(size, reached int, took time.Duration) {
 	const smallestWindow = 16
 	if reached > 0 {
-		p.cost += (took/time.Duration(reached) - p.cost) / 4
+		p.cost += (took/time.Duration(reached) - p.cost) / 2
 	}
 	if reached < size {
 		p.window = max(reached, smallestWindow)

@@ -43,10 +43,9 @@ type Redis struct {
 
 	claiming, releasing *semaphore.Weighted // count the ids that are on their way
 
-	clock    atomic.Pointer[instant] // the last reading
-	receipts receiptCache
-	// refreshed holds, for each hash, the half TTL in which this store last set its expiry.
-	refreshed [hashes]atomic.Uint32
+	clock     atomic.Pointer[instant] // the last reading
+	receipts  receiptCache
+	refreshed atomic.Pointer[refreshed]
 
 	stopSweeper context.CancelFunc
 	sweeper     sync.WaitGroup
@@ -133,15 +132,25 @@ func (s *Redis) now(ctx context.Context) (instant, error) {
 	return now, nil
 }
 
+// refreshed is the set of hashes whose expiry a store has set since some time.
+type refreshed struct {
+	since  time.Time
+	hashes [hashes / 64]atomic.Uint64
+}
+
 // write sends commands that write to the spots, and makes their hashes outlive
 // what was written. It returns the commands' replies, or the first error.
 func (s *Redis) write(ctx context.Context, now instant, spots []spot, cmds rueidis.Commands) ([]rueidis.RedisResult, error) {
-	// One EXPIRE covers every write until the half TTL ends.
-	halfTTL := uint32(now.latest.UnixMilli()/(s.cfg.TTL/2).Milliseconds()) | 1<<31 // never zero
+	// One EXPIRE covers every write for half a TTL.
+	done := s.refreshed.Load()
+	if done == nil || now.local.Sub(done.since) > s.cfg.TTL/2 {
+		done = &refreshed{since: now.local}
+		s.refreshed.Store(done)
+	}
 	writes := len(cmds)
 	var due []spot
 	for _, at := range spots {
-		if s.refreshed[at.hash].Load() != halfTTL {
+		if done.hashes[at.hash/64].Load()&(1<<(at.hash%64)) == 0 {
 			due = append(due, at)
 			cmds = append(cmds, s.client.B().Expire().Key(at.key).Seconds(s.hashLife()).Nx().Build())
 		}
@@ -161,7 +170,7 @@ func (s *Redis) write(ctx context.Context, now instant, spots []spot, cmds rueid
 		return nil, err
 	}
 	for _, at := range due {
-		s.refreshed[at.hash].Store(halfTTL)
+		done.hashes[at.hash/64].Or(1 << (at.hash % 64))
 	}
 	return replies[:writes], nil
 }

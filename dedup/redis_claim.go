@@ -1,9 +1,11 @@
 package dedup
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha1"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strconv"
 
@@ -28,76 +30,102 @@ func (s *Redis) Claim(ctx context.Context, claims []Claim) error {
 	}
 	defer s.claiming.Release(weight)
 
-	// Only a key's first copy is sent. Were Redis to forget its claim in mid-call,
-	// another copy would be acquired too.
-	spots, firsts := locate(s.prefix, claims), make([]int, len(claims))
-	distinct, seen := make([]Claim, 0, len(claims)), make(map[string]int, len(claims))
-	for i, at := range spots {
-		first, ok := seen[at.field]
-		if !ok || distinct[first].Key != claims[i].Key {
-			first = len(distinct)
-			seen[at.field], spots[first], distinct = first, at, append(distinct, claims[i])
-		}
-		firsts[i] = first
-	}
-	if err := s.claimDistinct(ctx, distinct, spots[:len(distinct)]); err != nil {
-		return err
-	}
-	for i, first := range firsts {
-		claims[i].State, claims[i].Until = distinct[first].State, distinct[first].Until
-		if distinct[first].State == Acquired {
-			distinct[first].State = Busy // to its copies
-		}
-	}
-	return nil
-}
-
-func (s *Redis) claimDistinct(ctx context.Context, claims []Claim, spots []spot) error {
 	return s.call(ctx, "claiming ids", func(ctx context.Context, now instant) error {
-		values := s.claimValues(claims, now)
-		cmds := make(rueidis.Commands, len(claims))
+		spots, values := locate(s.prefix, claims), s.claimValues(claims, now)
+		// Only a key's first copy is sent. Were Redis to forget its claim in mid-call,
+		// another copy would be acquired too.
+		firsts := firstCopies(spots)
+		cmds := make(rueidis.Commands, 0, len(claims)+1)
 		for i, at := range spots {
-			cmds[i] = s.client.B().Hsetnx().Key(at.key).Field(at.field).Value(string(values.at(i))).Build()
+			if firsts[i] == i {
+				cmds = append(cmds, s.client.B().Hsetnx().Key(at.key).Field(at.field).Value(string(values.at(i))).Build())
+			}
 		}
 		replies, err := s.write(ctx, now, spots, cmds)
 		if err != nil {
 			return err
 		}
-		var refused []int
-		var refusedSpots []spot
+		var refused []bid
+		until := now.local.Add(s.cfg.Lease)
 		for i := range claims {
-			claims[i].State, claims[i].Until = Acquired, now.local.Add(s.cfg.Lease)
-			if set, _ := replies[i].AsBool(); !set {
-				refused, refusedSpots = append(refused, i), append(refusedSpots, spots[i])
+			if firsts[i] != i {
+				continue
 			}
+			claims[i].State, claims[i].Until = Acquired, until
+			if set, _ := replies[0].AsInt64(); set != 1 {
+				refused = append(refused, bid{&claims[i], spots[i], values.at(i)})
+			}
+			replies = replies[1:]
 		}
-
-		found, err := s.inspect(ctx, now, refusedSpots)
-		if err != nil {
+		if err := s.contest(ctx, now, refused); err != nil {
 			return err
 		}
-		var takers []int
-		var takeovers []swap
-		for j, i := range refused {
-			f := found[j]
-			claims[i].State = f.state
-			if own := f.value.isClaim() && f.value.token() == claims[i].Token; f.state == Absent || f.state == Busy && own {
-				takeover := swap{spot: spots[i], old: string(f.value), new: values.at(i), orAbsent: true}
-				if f.value.isClaim() && !own {
-					takeover.notBefore = f.value.leaseEnd().UnixMilli()
-				}
-				takers, takeovers = append(takers, i), append(takeovers, takeover)
+		for i, first := range firsts {
+			if first != i {
+				claims[i].State = max(claims[first].State, Busy)
 			}
 		}
-		won, err := s.swap(ctx, now, takeovers)
-		for j, won := range won {
-			claims[takers[j]].State = Busy
-			if won {
-				claims[takers[j]].State = Acquired
-			}
-		}
-		return err
+		return nil
 	})
+}
+
+// firstCopies gives, for each spot, the index of the first that equals it.
+func firstCopies(spots []spot) []int {
+	// The hashes are uniform already, which makes this several times cheaper than a map.
+	mask := 1<<bits.Len(uint(2*len(spots))) - 1
+	memory := make([]int, len(spots)+mask+1)
+	firsts, table := memory[:len(spots)], memory[len(spots):] // of indexes plus one
+	for i := range spots {
+		at := spots[i].hash & mask
+		for table[at] != 0 && (spots[table[at]-1].hash != spots[i].hash || spots[table[at]-1].field != spots[i].field) {
+			at = (at + 1) & mask
+		}
+		table[at] = cmp.Or(table[at], i+1)
+		firsts[i] = table[at] - 1
+	}
+	return firsts
+}
+
+// bid is a claim whose field was already there.
+type bid struct {
+	*Claim
+	spot
+	value value
+}
+
+// contest sets the bids' states, taking over the fields that have lapsed or are their own.
+func (s *Redis) contest(ctx context.Context, now instant, bids []bid) error {
+	if len(bids) == 0 {
+		return nil
+	}
+	spots := make([]spot, len(bids))
+	for i := range bids {
+		spots[i] = bids[i].spot
+	}
+	found, err := s.inspect(ctx, now, spots)
+	if err != nil {
+		return err
+	}
+	var takers []*Claim
+	var takeovers []swap
+	for i, b := range bids {
+		f := found[i]
+		b.State = f.state
+		if own := f.value.isClaim() && f.value.token() == b.Token; f.state == Absent || f.state == Busy && own {
+			takeover := swap{spot: b.spot, old: string(f.value), new: b.value, orAbsent: true}
+			if f.value.isClaim() && !own {
+				takeover.notBefore = f.value.leaseEnd().UnixMilli()
+			}
+			b.State, takers, takeovers = Busy, append(takers, b.Claim), append(takeovers, takeover)
+		}
+	}
+	won, err := s.swap(ctx, now, takeovers)
+	for i, won := range won {
+		if won {
+			takers[i].State = Acquired
+		}
+	}
+	return err
 }
 
 // Renew implements [Store].
