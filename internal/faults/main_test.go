@@ -111,3 +111,21 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+func TestACampaignHasEveryWorkloadAndFaultAndEnoughRecords(t *testing.T) {
+	o, err := parseOptions([]string{"-campaign"})
+	require.NoError(t, err)
+	plans, err := o.round()
+	require.NoError(t, err)
+	var ran, injected []string
+	records := 0
+	for _, p := range plans {
+		kinds, err := p.faults()
+		require.NoError(t, err)
+		ran, injected = append(ran, p.Workload.Name), append(injected, names(kinds)...)
+		records += p.Workload.Rate * int(p.Duration.Seconds())
+	}
+	require.Subset(t, ran, names(workloads))
+	require.Subset(t, injected, names(faultKinds))
+	require.GreaterOrEqual(t, records, o.minRecords)
+}
