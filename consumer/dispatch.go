@@ -8,13 +8,14 @@ import (
 )
 
 // A run is sized to take about runTime, so that its fixed costs are shared by many
-// records while its results are still recorded promptly. It takes on further lanes
-// only while it is much shorter, since another worker could be running them.
+// records. With a store it is shorter, since a crash repeats what is not yet marked.
+// While another worker is free, it takes on further lanes only up to spreadTime.
 const (
-	runTime    = 4 * time.Millisecond
-	spreadTime = 250 * time.Microsecond
-	runRecords = 1024
-	runBytes   = 1 << 20
+	runTime       = 10 * time.Millisecond
+	markedRunTime = 4 * time.Millisecond
+	spreadTime    = 250 * time.Microsecond
+	runRecords    = 1024
+	runBytes      = 1 << 20
 
 	// reach is how far a lane may run ahead of its partition's older lanes, which
 	// keeps the finished offsets compact enough for a commit's metadata.
@@ -92,6 +93,12 @@ func (e *engine) mayStart(now time.Time) (q quota, ok bool) {
 	}
 
 	q = quota{records: e.pace.records(runTime), spread: e.pace.records(spreadTime), bytes: runBytes}
+	if e.store != nil {
+		q.records = e.pace.records(markedRunTime)
+	}
+	if len(e.pool.idle) == 0 && len(e.pool.runs) == e.workers {
+		q.spread = q.records
+	}
 	if e.batch != nil {
 		q = quota{records: e.batch.size, spread: e.batch.size, bytes: e.batch.bytes}
 	}
@@ -140,7 +147,7 @@ func (e *engine) take(r *run, now time.Time) bool {
 	}
 	// Reading the clock would be much of the cost of a handler that does next to nothing.
 	r.began, r.checkEvery = now, 1
-	if e.pace.cost < 250*time.Nanosecond && e.store == nil {
+	if e.pace.cost < 500*time.Nanosecond && e.store == nil {
 		r.checkEvery = 16
 	}
 	if r.probe = e.outage.Cause() != nil; r.probe {

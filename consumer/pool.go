@@ -57,12 +57,16 @@ func (e *engine) work(r *run) {
 			r.keeper = nil
 		}
 		started := r.cut()
+		now = time.Now()
+		took := now.Sub(r.began) - r.waited
 		r.settling.Lock()
 		marked := e.settleClaims(r, started, started)
+		if e.store != nil {
+			now = time.Now()
+		}
 		e.mu.Lock()
-		now = time.Now()
 		e.settle(r, started, started, marked, now)
-		e.conclude(r)
+		e.conclude(r, took)
 		r.active = false
 		r.settling.Unlock()
 		r.clear()
@@ -112,7 +116,7 @@ func (e *engine) running(r *run, started int) []slot {
 }
 
 // While there are runs of several single calls, they are looked at every
-// watchEvery. What a long one has finished is settled, and a very long one is cut.
+// watchEvery. What a long one has finished is marked, and a very long one is cut.
 const (
 	watchEvery  = 5 * time.Millisecond
 	settleAfter = 2 // looks
@@ -139,7 +143,7 @@ func (e *engine) watch() (again bool) {
 		if r.looks >= cutAfter {
 			r.cut()
 		}
-		if r.looks < settleAfter || !r.settling.TryLock() {
+		if _, cut := r.progress(); r.looks < settleAfter || !cut && e.store == nil || !r.settling.TryLock() {
 			again = true
 			continue
 		}

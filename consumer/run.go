@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/dedup"
+	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/schedule"
 )
@@ -47,7 +48,8 @@ type run struct {
 	wakeUp signal
 	leased bool // it acquired claims
 	keeper *lease.Keeper
-	took   time.Duration // to decode and handle
+	waited time.Duration // for the store
+	ids    header.IDWriter
 	raw    sluice.Record
 }
 

@@ -71,14 +71,14 @@ func (e *engine) settle(r *run, from, to int, marked bool, now time.Time) {
 }
 
 // conclude learns from a run that is wholly settled. Locked.
-func (e *engine) conclude(r *run) {
+func (e *engine) conclude(r *run, took time.Duration) {
 	reached := 0
 	for _, seg := range r.segments {
 		if reached += seg.passed; seg.blocked {
 			reached++
 		}
 	}
-	e.pace.observe(len(r.slots), reached, r.took)
+	e.pace.observe(len(r.slots), reached, took)
 	if !r.probe {
 		return
 	}

@@ -27,6 +27,7 @@ type typed[T any] struct {
 	*engine
 	codec        codec.Codec[T]
 	keyOf        func(*Message[T]) string
+	keyIDs       header.IDWriter // the poller's
 	dedup        Dedup[T]
 	handler      Handler[T]
 	batchHandler BatchHandler[T]
@@ -47,22 +48,20 @@ func wrap[H any](handler H, middleware []func(H) H) H {
 }
 
 func (t *typed[T]) process(r *run) {
-	began := time.Now()
 	messages := make([]Message[T], len(r.slots))
 	ids := t.decodeRun(r, messages)
 	if t.store != nil {
-		decoded := time.Now()
-		if !t.claim(r, ids) {
+		asked := time.Since(epoch)
+		claimed := t.claim(r, ids)
+		if r.waited = time.Since(epoch) - asked; !claimed {
 			return
 		}
-		began = began.Add(time.Since(decoded)) // the store's time is not the records'
 	}
 	if t.batch != nil {
 		t.handleBatch(r, messages)
 	} else {
 		t.handleEach(r, messages)
 	}
-	r.took = time.Since(began)
 }
 
 var errNoID = errors.New("the record has no id to deduplicate by: give messages an ID, or set Dedup.ID")
@@ -70,16 +69,18 @@ var errNoID = errors.New("the record has no id to deduplicate by: give messages 
 // decodeRun fills in the messages, and gives an outcome to the slots that it
 // cannot. With a store, it returns the claims that the others need.
 func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Claim) {
-	var ids header.IDWriter
 	var topic, scope string
 	var outage error
-	claims, batch := r.claims, dedup.NewBatch()
+	var batch uint64
+	if t.store != nil {
+		claims, batch = r.claims, dedup.NewBatch()
+	}
 	for _, seg := range r.segments {
 		for i := seg.start; i < seg.end; i++ {
 			s, m := &r.slots[i], &messages[i]
 			var id string
 			if s.err == nil && outage == nil {
-				id, s.err = t.decode(r.ctx, s.record, &r.raw, m, &ids, len(messages)-i)
+				id, s.err = t.decode(r.ctx, s.record, &r.raw, &r.ids, m)
 				m.Attempt += int(s.attempts)
 			}
 			if outage == nil && s.err != nil && sluice.IsUnavailable(s.err) {
@@ -107,8 +108,8 @@ func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Clai
 }
 
 // decode fills in m, using raw as scratch space, and returns the id to deduplicate
-// it by. Left is how many more ids the writer can expect.
-func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, m *Message[T], ids *header.IDWriter, left int) (id string, err error) {
+// it by.
+func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, ids *header.IDWriter, m *Message[T]) (id string, err error) {
 	defer guard.Recover(&err)
 	r.read(raw)
 	m.Topic, m.Partition, m.Offset = raw.Topic, raw.Partition, raw.Offset
@@ -123,10 +124,10 @@ func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, m *
 	}
 	given, _ := raw.Headers.Get(header.ID)
 	if len(given) > 0 {
-		m.ID = ids.Copy(given, left)
+		m.ID = ids.Copy(given)
 		id = m.ID
 	} else if m.Tombstone || t.dedup.ID == nil {
-		m.ID = ids.Format(&m.Origin, left)
+		m.ID = ids.Format(&m.Origin)
 	}
 
 	if !m.Tombstone {
@@ -171,7 +172,7 @@ func (t *typed[T]) orderKey(ctx context.Context, r record) ([]byte, error) {
 func (t *typed[T]) tryOrderKey(ctx context.Context, r record) (key string, err error) {
 	defer guard.Recover(&err)
 	var m Message[T]
-	if _, err := t.decode(ctx, r, new(sluice.Record), &m, new(header.IDWriter), 1); err != nil {
+	if _, err := t.decode(ctx, r, new(sluice.Record), &t.keyIDs, &m); err != nil {
 		return "", err
 	}
 	return t.keyOf(&m), nil

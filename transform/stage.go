@@ -28,9 +28,6 @@ type stage[In, Out any] struct {
 	ids    header.IDWriter        // likewise
 }
 
-// together is how many messages are allocated at once.
-const together = 32
-
 func newStage[In, Out any](cfg Config[In, Out]) *stage[In, Out] {
 	return &stage[In, Out]{
 		codec: cfg.Codec, handler: cfg.Handler, timeout: cfg.Timeout,
@@ -62,7 +59,7 @@ func (s *stage[In, Out]) apply(ctx context.Context, r *kgo.Record, trail header.
 func (s *stage[In, Out]) decode(ctx context.Context, r *kgo.Record, trail header.Trail) (m *consumer.Message[In], err error) {
 	defer guard.Recover(&err)
 	if len(s.unused) == 0 {
-		s.unused = make([]consumer.Message[In], together)
+		s.unused = make([]consumer.Message[In], 32)
 	}
 	m, s.unused = &s.unused[0], s.unused[1:]
 	*m = consumer.Message[In]{
@@ -71,9 +68,9 @@ func (s *stage[In, Out]) decode(ctx context.Context, r *kgo.Record, trail header
 		Origin: trail.Origin, Attempt: trail.Attempts + 1, Replayed: trail.Replayed,
 	}
 	if id, _ := m.Headers.Get(header.ID); len(id) > 0 {
-		m.ID = s.ids.Copy(id, together)
+		m.ID = s.ids.Copy(id)
 	} else {
-		m.ID = s.ids.Format(&m.Origin, together)
+		m.ID = s.ids.Format(&m.Origin)
 	}
 	if m.Tombstone {
 		return m, nil

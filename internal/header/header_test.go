@@ -77,7 +77,7 @@ func FuzzIDWriter(f *testing.F) {
 		var want, got []string
 		for _, step := range []int64{0, 1, 2, 3, 4, 5, 6, 9, 10, 10, 11} {
 			p := sluice.Position{Topic: topic, Partition: partition, Offset: first + step}
-			want, got = append(want, p.String(), topic), append(got, w.Format(&p, 3), w.Copy([]byte(topic), 1))
+			want, got = append(want, p.String(), topic), append(got, w.Format(&p), w.Copy([]byte(topic)))
 		}
 		require.Equal(t, want, got)
 	})

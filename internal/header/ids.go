@@ -2,33 +2,37 @@ package header
 
 import (
 	"strconv"
-	"strings"
+	"unsafe"
 
 	"github.com/sluice/sluice"
 )
 
-// IDWriter makes messages' ids in a few shared allocations. Its methods are told
-// about how many more it will make, this one included.
+// IDWriter makes messages' ids in shared allocations. The zero value is ready.
 type IDWriter struct {
-	text strings.Builder
+	arena []byte // the first used bytes belong to strings, and never change
+	used  int
+
 	last sluice.Position
 	size int // of last, formatted in buf
 	buf  [300]byte
 }
 
 // Copy is string(id).
-func (w *IDWriter) Copy(id []byte, left int) string {
-	start := w.text.Len()
-	if w.text.Cap()-start < len(id) {
-		w.text, start = strings.Builder{}, 0
-		w.text.Grow(max(min((len(id)+1)*left, 16<<10), len(id)))
+func (w *IDWriter) Copy(id []byte) string {
+	const arenaSize = 2 << 10
+	if len(id) == 0 || len(id) > arenaSize/4 {
+		return string(id)
 	}
-	w.text.Write(id)
-	return w.text.String()[start:]
+	if len(w.arena)-w.used < len(id) {
+		w.arena, w.used = make([]byte, arenaSize), 0
+	}
+	start := w.used
+	w.used += copy(w.arena[start:], id)
+	return unsafe.String(&w.arena[start], len(id))
 }
 
 // Format is p.String(), made cheap for consecutive offsets.
-func (w *IDWriter) Format(p *sluice.Position, left int) string {
+func (w *IDWriter) Format(p *sluice.Position) string {
 	if w.last.Offset++; w.last == *p {
 		i := w.size - 1
 		for ; w.buf[i] == '9'; i-- {
@@ -36,7 +40,7 @@ func (w *IDWriter) Format(p *sluice.Position, left int) string {
 		}
 		if w.buf[i] != '/' {
 			w.buf[i]++
-			return w.Copy(w.buf[:w.size], left)
+			return w.Copy(w.buf[:w.size])
 		}
 	}
 	text := append(append(w.buf[:0], p.Topic...), '/')
@@ -46,5 +50,5 @@ func (w *IDWriter) Format(p *sluice.Position, left int) string {
 	} else {
 		w.last = sluice.Position{}
 	}
-	return w.Copy(text, left)
+	return w.Copy(text)
 }
