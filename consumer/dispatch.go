@@ -14,7 +14,7 @@ const (
 	runTime       = 10 * time.Millisecond
 	markedRunTime = 4 * time.Millisecond
 	spreadTime    = 250 * time.Microsecond
-	runRecords    = 1024
+	runRecords    = 2048
 	runBytes      = 1 << 20
 
 	// reach is how far a lane may run ahead of its partition's older lanes, which

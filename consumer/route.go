@@ -34,7 +34,7 @@ const (
 	// A write cannot be called back, so giving up on it soon would only add copies.
 	routeTimeout = 10 * time.Minute
 	routeSlow    = 3 * time.Second // after which it is reported, and no drain waits for it
-	maxRouting   = 8 * runRecords  // no run starts while this many wait, since each holds memory
+	maxRouting   = 8192            // no run starts while this many wait, since each holds memory
 )
 
 // route queues a record for the router goroutine. Locked.

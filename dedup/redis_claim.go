@@ -24,6 +24,11 @@ const (
 // Claim implements [Store]. New ids take one round trip, however many there are.
 // While many are being claimed, further calls wait their turn.
 func (s *Redis) Claim(ctx context.Context, claims []Claim) error {
+	// Only a key's first copy is sent. Were Redis to forget its claim in mid-call,
+	// another copy would be acquired too.
+	spots := locate(s.prefix, claims)
+	firsts := firstCopies(spots)
+
 	weight := int64(min(len(claims), maxClaiming))
 	if err := s.claiming.Acquire(ctx, weight); err != nil {
 		return fmt.Errorf("dedup: waiting to claim ids: %w", err)
@@ -31,10 +36,7 @@ func (s *Redis) Claim(ctx context.Context, claims []Claim) error {
 	defer s.claiming.Release(weight)
 
 	return s.call(ctx, "claiming ids", func(ctx context.Context, now instant) error {
-		spots, values := locate(s.prefix, claims), s.claimValues(claims, now)
-		// Only a key's first copy is sent. Were Redis to forget its claim in mid-call,
-		// another copy would be acquired too.
-		firsts := firstCopies(spots)
+		values := s.claimValues(claims, now)
 		cmds := make(rueidis.Commands, 0, len(claims)+1)
 		for i, at := range spots {
 			if firsts[i] == i {
