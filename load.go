@@ -39,7 +39,7 @@ func ConfigFromEnv() (Config, error) {
 
 // ConfigFromFile reads a client.properties file written for the Java client or
 // for librdkafka: the brokers, the client id, the security protocol, SASL
-// credentials and PEM certificates. docs/connecting.md lists the keys.
+// credentials and PEM certificates. docs/configuration.md lists the keys.
 //
 // Keys about other things, such as group.id or acks, are ignored. A security
 // setting that cannot be honoured is an error that names the key. No error

@@ -20,7 +20,7 @@ type Order struct {
 
 func must[T any](v T, err error) T {
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	return v
 }
@@ -65,10 +65,10 @@ func Example() {
 		},
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	if err := c.Run(ctx); err != nil { // blocks until ctx ends
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println("duplicates:", c.Stats().Duplicates)
 	// Output:
@@ -110,7 +110,7 @@ func ExampleReset() {
 		To:     consumer.Latest(),
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println("partition", moves[0].Partition, "skips", moves[0].Behind(), "records, to offset", moves[0].To)
 	// Output: partition 0 skips 2 records, to offset 2

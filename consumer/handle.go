@@ -32,12 +32,14 @@ func (t *typed[T]) handleEach(r *run, messages []Message[T]) {
 			case copied:
 				s.outcome = r.follow(s)
 			}
+			if s.outcome == stalled {
+				return
+			}
+			if !s.outcome.passes() {
+				break
+			}
 			if s.outcome == duplicate {
 				t.tellDuplicate(&messages[i])
-			} else if s.outcome == stalled {
-				return
-			} else if !s.outcome.passes() {
-				break
 			}
 		}
 	}

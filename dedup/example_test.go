@@ -13,13 +13,13 @@ func ExampleDo() {
 	ctx := context.Background()
 	env, err := sluicetest.Start()
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer env.Close()
 
 	store, err := dedup.NewRedis(env.Redis, dedup.RedisConfig{Prefix: env.Name("shop")})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer store.Close()
 

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
+	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
@@ -124,7 +125,7 @@ func TestALastAttemptThatTimesOutIsStillDeadLettered(t *testing.T) {
 func (m *member) awaitUnready(why string) {
 	testkit.Eventually(m.rig, "health shows "+why, func() bool {
 		w := httptest.NewRecorder()
-		m.Readiness().ServeHTTP(w, httptest.NewRequest("GET", "/", nil))
+		m.Readiness().ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
 		return w.Code == 503 && strings.Contains(w.Body.String(), why)
 	})
 }

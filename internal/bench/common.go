@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/consumer"
@@ -79,9 +80,20 @@ func handling(handle func(int)) consumer.Handler[int] {
 	}
 }
 
+// fetchHook starts a clock at the first fetch. A client that parses a large one before
+// it hands over any record would otherwise get that work for nothing.
+type fetchHook func()
+
+func (f fetchHook) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	if f != nil && kmsg.Key(key) == kmsg.Fetch {
+		f()
+	}
+}
+
 // runSluice consumes the trial's topic in a new group until ctx ends.
 func runSluice[T any](ctx context.Context, t *trial, cfg consumer.Config[T]) error {
 	cfg.Group, cfg.Topics = t.Name("bench"), []string{t.topic}
+	cfg.Options = []kgo.Opt{kgo.WithHooks(t.fetching)}
 	c, err := consumer.New(t.Kafka, cfg)
 	if err != nil {
 		return err
@@ -92,7 +104,7 @@ func runSluice[T any](ctx context.Context, t *trial, cfg consumer.Config[T]) err
 // pollFranz hands each poll of a new group to f until ctx ends. The client commits
 // in the background what earlier polls returned, so only after it was processed.
 func pollFranz(ctx context.Context, t *trial, f func(kgo.Fetches) error) error {
-	client, err := t.franz(kgo.ConsumerGroup(t.Name("bench")), kgo.ConsumeTopics(t.topic),
+	client, err := t.franz(kgo.ConsumerGroup(t.Name("bench")), kgo.ConsumeTopics(t.topic), kgo.WithHooks(t.fetching),
 		kgo.FetchMaxWait(100*time.Millisecond), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	if err != nil {
 		return err

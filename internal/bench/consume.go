@@ -43,6 +43,7 @@ type reader func(ctx context.Context, t *trial, handle func(int)) error
 func tallied(read reader) contestant {
 	return func(ctx context.Context, t *trial) (score, error) {
 		numbers := newTally(t.records)
+		t.fetching = numbers.start
 		return numbers.score(t.records, read(numbers.until(ctx), t, numbers.add))
 	}
 }

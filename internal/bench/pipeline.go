@@ -83,6 +83,7 @@ func (l logStream) suite(name string, records int, rows ...row) suite {
 func (l logStream) tallied(read reader) contestant {
 	return onScratch(func(ctx context.Context, t *trial) (score, error) {
 		ids := newTally(l.distinct(t.records))
+		t.fetching = ids.start
 		return ids.score(t.records, read(ids.until(ctx), t, ids.add))
 	})
 }

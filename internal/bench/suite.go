@@ -62,6 +62,8 @@ type trial struct {
 	*sluicetest.Env
 	records int
 	topic   string
+	// fetching, if set, is told of each fetch that Sluice or franz-go sends.
+	fetching fetchHook
 }
 
 // job names one measurement to the process that makes it.
@@ -159,7 +161,7 @@ func (j job) runHere(ctx context.Context) error {
 
 	s := suites[slices.IndexFunc(suites, func(s suite) bool { return s.name == j.Suite })]
 	var got sample
-	got.Score, err = s.contestants[j.Contestant](ctx, &trial{env, j.Records, j.Topic})
+	got.Score, err = s.contestants[j.Contestant](ctx, &trial{Env: env, records: j.Records, topic: j.Topic})
 	if errors.Is(err, errUnavailable) {
 		got.Unavailable = err.Error()
 	} else if err != nil {

@@ -3,6 +3,7 @@
 package header
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -45,45 +46,68 @@ type Trail struct {
 
 // ReadTrail parses the trail in h, and reports whether it names an origin.
 // A damaged field reads as zero.
-func ReadTrail(h sluice.Headers) (Trail, bool) {
-	text := func(key string) string {
-		value, _ := h.Get(key)
-		return string(value)
+func ReadTrail(h sluice.Headers) (t Trail, ok bool) {
+	for _, header := range h {
+		switch header.Key {
+		case Origin:
+			t.Origin, _ = sluice.ParsePosition(string(header.Value))
+		case Letter:
+			t.Letter, _ = sluice.ParsePosition(string(header.Value))
+		case Group:
+			t.Group = string(header.Value)
+		case Cause:
+			t.Cause = string(header.Value)
+		case Replayed:
+			t.Replayed = string(header.Value) == "true"
+		case FailedAt:
+			t.FailedAt, _ = time.Parse(time.RFC3339, string(header.Value))
+		case Due:
+			t.Due, _ = time.Parse(time.RFC3339, string(header.Value))
+		case Attempts:
+			if attempts, err := strconv.ParseUint(string(header.Value), 10, 30); err == nil {
+				t.Attempts = int(attempts)
+			}
+		}
 	}
-	origin, err := sluice.ParsePosition(text(Origin))
-	t := Trail{Origin: origin, Group: text(Group), Cause: text(Cause), Replayed: text(Replayed) == "true"}
-	if attempts, err := strconv.ParseUint(text(Attempts), 10, 30); err == nil {
-		t.Attempts = int(attempts)
-	}
-	t.Letter, _ = sluice.ParsePosition(text(Letter))
-	t.FailedAt, _ = time.Parse(time.RFC3339, text(FailedAt))
-	t.Due, _ = time.Parse(time.RFC3339, text(Due))
-	return t, err == nil
+	return t, t.Origin.Topic != ""
 }
 
 // Write returns a copy of h with t in place of any earlier trail.
 func (t Trail) Write(h sluice.Headers) sluice.Headers {
-	h = Strip(h)
-	add := func(set bool, key, value string) {
-		if set {
-			h = append(h, sluice.Header{Key: key, Value: []byte(value)})
+	const mostHeaders = 7
+	h = slices.Grow(Strip(h), mostHeaders)
+	text := make([]byte, 0, 192) // the values, one after another
+	add := func(key string, longer []byte) {
+		if len(longer) > len(text) {
+			h, text = append(h, sluice.Header{Key: key, Value: slices.Clip(longer[len(text):])}), longer
 		}
 	}
-	add(t.Origin.Topic != "", Origin, t.Origin.String())
-	add(t.Group != "", Group, t.Group)
-	add(t.Attempts > 0, Attempts, strconv.Itoa(t.Attempts))
-	add(!t.FailedAt.IsZero(), FailedAt, t.FailedAt.UTC().Format(timeLayout))
-	add(t.Cause != "", Cause, Shorten(t.Cause, MaxCause))
-	// Rounded up, so that a retry is never early.
-	add(!t.Due.IsZero(), Due, t.Due.Add(time.Millisecond-1).UTC().Format(timeLayout))
-	add(t.Replayed, Replayed, "true")
-	add(t.Letter.Topic != "", Letter, t.Letter.String())
+	if t.Origin.Topic != "" {
+		add(Origin, append(text, t.Origin.String()...))
+	}
+	add(Group, append(text, t.Group...))
+	if t.Attempts > 0 {
+		add(Attempts, strconv.AppendInt(text, int64(t.Attempts), 10))
+	}
+	if !t.FailedAt.IsZero() {
+		add(FailedAt, t.FailedAt.UTC().AppendFormat(text, timeLayout))
+	}
+	add(Cause, append(text, Shorten(t.Cause, MaxCause)...))
+	if !t.Due.IsZero() { // rounded up, so that a retry is never early
+		add(Due, t.Due.Add(time.Millisecond-1).UTC().AppendFormat(text, timeLayout))
+	}
+	if t.Replayed {
+		add(Replayed, append(text, "true"...))
+	}
+	if t.Letter.Topic != "" {
+		add(Letter, append(text, t.Letter.String()...))
+	}
 	return h
 }
 
 // Strip returns a copy of h without a trail. The id stays.
 func Strip(h sluice.Headers) sluice.Headers {
-	kept := make(sluice.Headers, 0, len(h))
+	kept := sluice.Headers{}
 	for _, header := range h {
 		switch header.Key {
 		case Origin, Group, Attempts, FailedAt, Cause, Due, Replayed, Letter:

@@ -11,11 +11,10 @@ func (f *fifo[T]) all() []T { return f.buf[f.head:] }
 
 func (f *fifo[T]) push(value T) {
 	if live := f.all(); len(f.buf) == cap(f.buf) {
-		buf := f.buf[:0]
 		if len(live) >= f.head {
-			buf = make([]T, 0, 2*len(live)+1)
+			f.buf = make([]T, 0, 2*len(live)+1)
 		}
-		f.buf, f.head = append(buf, live...), 0
+		f.buf, f.head = append(f.buf[:0], live...), 0
 		clear(live) // no part of it is in the new place, which ends before the old head
 	}
 	f.buf = append(f.buf, value)
