@@ -16,9 +16,12 @@
 //
 // # Conventions
 //
-// Each constructor takes one config struct. Its zero values are safe defaults,
-// and an error names the field that is wrong. Whoever creates a thing closes it.
-// A Run method blocks until its context ends, drains, and returns nil.
+// A constructor takes its settings in one config struct. Its zero values are safe defaults,
+// and an error names the field that is wrong. A constructor that needs a server
+// connects, and fails within seconds if it cannot; a type with a Run method does
+// that in Run. Whoever creates a thing closes it, and a Close that takes a context
+// flushes first. A Run method blocks until its context ends, drains, and
+// returns nil.
 //
 // # Errors
 //

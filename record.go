@@ -10,7 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Record is a Kafka record as bytes: what codecs, filters and routers see.
+// Record is a Kafka record as bytes: what codecs, filters and routers see. It
+// prints as its Position alone, so logging one shows no key or value.
 type Record struct {
 	// Position is where the record is. Before it is written, only Topic is known.
 	Position

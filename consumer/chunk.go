@@ -108,6 +108,9 @@ func (c *chunk) readTrails() {
 	for i := range c.trails {
 		if t, ok := header.ReadTrail(record{c, i}.headers()); ok {
 			c.trails[i] = header.Trail{Origin: t.Origin, Attempts: t.Attempts, Due: t.Due, Replayed: t.Replayed}
+			if !t.Time.IsZero() {
+				c.entries[i].millis = t.Time.UnixMilli()
+			}
 		} else {
 			c.trails[i].Origin = c.partition.at(c.offsets[i])
 		}

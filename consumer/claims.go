@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/internal/guard"
 	"github.com/sluice/sluice/internal/lease"
+	"github.com/sluice/sluice/internal/logs"
 )
 
 // claim asks the store for a run's ids, and gives an outcome to the slots whose
@@ -88,7 +89,7 @@ func (e *engine) keepClaims(r *run) {
 	}
 	r.keeper = lease.Keep(r.leaseEnd.get(), renew, func(err error) {
 		r.abort(err)
-		e.logger.Warn("lease_lost", about(first), cause(err))
+		e.logger.Warn("lease_lost", logs.At(first), cause(err))
 	})
 }
 

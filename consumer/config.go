@@ -44,7 +44,7 @@ type Config[T any] struct {
 	OrderKey func(*Message[T]) string
 	// Concurrency is the most handler calls that run at once. The default is 256.
 	Concurrency int
-	// Rate, if set, is the most records per second that start, retries included.
+	// Rate, if set, is the most records per second that start, retries and duplicates included.
 	Rate float64
 
 	// Timeout, if set, ends the context of each handler call. An error that
@@ -102,7 +102,7 @@ type Batch[T any] struct {
 	Middleware []func(BatchHandler[T]) BatchHandler[T]
 	// Size is the most records in a batch. The default is 1,000 and the limit 65,536.
 	Size int
-	// Bytes is the most bytes of keys, values and headers in a batch of more than
+	// Bytes is the most bytes of keys, values and header values in a batch of more than
 	// one record. The default is 1 MiB.
 	Bytes int
 	// Wait is how long a record may wait for its batch to fill. By default a

@@ -34,10 +34,10 @@ func TestAWrongConfigNamesItsField(t *testing.T) {
 		"Config.MaxBackoff":          func(c *config) { c.MinBackoff, c.MaxBackoff = 2, 1 },
 		"Config.BufferBytes":         func(c *config) { c.BufferBytes = 64 },
 		"Config.Dedup":               func(c *config) { c.Dedup.Scope = "s" },
-		"AllowReorder":               func(c *config) { c.Router = routed(consumer.Routes{DeadLetter: "d", Retry: []string{"r"}}) },
-		`topic "t" is also consumed`: func(c *config) { c.Router = routed(consumer.Routes{DeadLetter: "t"}) },
+		"AllowReorder":               func(c *config) { c.Router = routed(consumer.Routes{DeadLetters: "d", Retry: []string{"r"}}) },
+		`topic "t" is also consumed`: func(c *config) { c.Router = routed(consumer.Routes{DeadLetters: "t"}) },
 		`topic "t-dlq" is also consumed`: func(c *config) {
-			c.Pattern, c.Router = regexp.MustCompile("t.*"), routed(consumer.Routes{DeadLetter: "t-dlq"})
+			c.Pattern, c.Router = regexp.MustCompile("t.*"), routed(consumer.Routes{DeadLetters: "t-dlq"})
 		},
 		"kgo.AutoCommitMarks": func(c *config) { c.Options = []kgo.Opt{kgo.AutoCommitMarks()} },
 	} {
@@ -52,7 +52,7 @@ func TestWhatIsMissingAtTheStartIsNamed(t *testing.T) {
 	r := parallelRig(t, 1)
 	noSource, noLetters := r.config(nil), r.config(nil)
 	noSource.Topics = []string{r.topic, "no-such-source"}
-	noLetters.Router = &fakeRouter{routes: consumer.Routes{DeadLetter: "no-such-dlq"}}
+	noLetters.Router = &fakeRouter{routes: consumer.Routes{DeadLetters: "no-such-dlq"}}
 	nowhere := r.env.Kafka
 	nowhere.Brokers = []string{servers.FreeAddr()}
 	for want, m := range map[string]*member{

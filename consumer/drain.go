@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/backoff"
+	"github.com/sluice/sluice/internal/logs"
 	"github.com/sluice/sluice/internal/track"
 )
 
@@ -158,7 +159,7 @@ func (e *engine) drop(parts []*partition) {
 	for _, p := range parts {
 		if !p.dropped {
 			if _, whole := p.tracker.Metadata(p.log, e.metadataLimit); !whole && e.store == nil {
-				e.note(slog.LevelWarn, "finished_records_will_repeat", about(p.at(p.tracker.Commit().Offset)))
+				e.note(slog.LevelWarn, "finished_records_will_repeat", logs.At(p.at(p.tracker.Commit().Offset)))
 			}
 			p.dropped = true
 			delete(e.partitions, p.topicPartition)

@@ -62,7 +62,7 @@ type engine struct {
 	routing    []*routing
 	skips      map[sluice.Position]bool
 	counts     Counts
-	logs       []slog.Record // written by unlock
+	notes      []slog.Record // written by unlock
 
 	// Reasons for which no record starts.
 	paused       bool
@@ -154,24 +154,19 @@ func newEngine(s settings, logger *slog.Logger) *engine {
 func (e *engine) note(level slog.Level, event string, attrs ...slog.Attr) {
 	entry := slog.NewRecord(time.Now(), level, event, 0)
 	entry.AddAttrs(attrs...)
-	e.logs = append(e.logs, entry)
+	e.notes = append(e.notes, entry)
 }
 
 // unlock releases mu, and then writes what was noted under it.
 func (e *engine) unlock() {
-	logs := e.logs
-	e.logs = nil
+	notes := e.notes
+	e.notes = nil
 	e.mu.Unlock()
-	for _, entry := range logs {
+	for _, entry := range notes {
 		if handler := e.logger.Handler(); handler.Enabled(context.Background(), entry.Level) {
 			_ = handler.Handle(context.Background(), entry) // as slog.Logger does
 		}
 	}
-}
-
-// about is the attributes that name a record or a place in a partition.
-func about(p sluice.Position) slog.Attr {
-	return slog.GroupAttrs("", slog.String("topic", p.Topic), slog.Int("partition", int(p.Partition)), slog.Int64("offset", p.Offset))
 }
 
 func cause(err error) slog.Attr { return slog.Any("error", err) }

@@ -63,7 +63,7 @@ func TestWithoutARouterALaneBlocksLoudlyUntilSkipped(t *testing.T) {
 		r.write(1, "other")
 		m := r.start(r.config(fails(errBoom, "k:bad")))
 		r.awaitUnready(m, "blocked at "+r.at(0, 1).String()+": boom")
-		r.awaitLog("msg=lane_blocked group=" + r.group + " topic=" + r.topic + " partition=0 offset=1 attempt=5 error=boom")
+		r.awaitLog("msg=lane_blocked group=" + r.group + " topic=" + r.topic + " partition=0 offset=1 attempts=5 error=boom")
 		r.await("the others are committed", func() bool { return r.commit(0).At == 1 && r.commit(1).At == 1 })
 		r.await("it waits", func() bool { return m.oldest().WaitsFor == consumer.WaitOperator })
 		assert.Equal(r, "boom", m.oldest().LastError)

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/guard"
 	"github.com/sluice/sluice/internal/kafka"
+	"github.com/sluice/sluice/internal/logs"
 	"github.com/sluice/sluice/internal/schedule"
 	"github.com/sluice/sluice/internal/track"
 )
@@ -162,7 +163,7 @@ func (p *poller) expect(d delivery, first *kgo.Record) (room int, finished track
 	case first.Offset < next:
 		p.truncated(part, track.Point{Offset: first.Offset, Epoch: -1})
 	case next >= 0 && first.Offset > next && d.LogStartOffset > next:
-		p.note(slog.LevelError, "records_expired_unread", about(part.at(next)), slog.Int64("resumed_at", first.Offset))
+		p.note(slog.LevelError, "records_expired_unread", logs.At(part.at(next)), slog.Int64("resumed_at", first.Offset))
 	}
 	return p.budget.room(part), part.tracker.Expect(first.LeaderEpoch), true
 }
@@ -170,7 +171,7 @@ func (p *poller) expect(d delivery, first *kgo.Record) (room int, finished track
 // truncated notes that a partition's log has lost records that were fetched.
 // Those still in lanes are handled, but no longer count for the commit. Locked.
 func (e *engine) truncated(p *partition, to track.Point) {
-	e.note(slog.LevelError, "log_truncated", about(p.at(to.Offset)), slog.Int64("had_read_to", p.tracker.Next().Offset))
+	e.note(slog.LevelError, "log_truncated", logs.At(p.at(to.Offset)), slog.Int64("had_read_to", p.tracker.Next().Offset))
 	p.tracker.Truncate(to)
 	clear(p.skips) // they are of the lost records
 }
@@ -318,7 +319,7 @@ func (p *poller) fetchFailed(d delivery) error {
 		}
 		return topicGone{d.topic}
 	case part == nil || part.dropped:
-		p.note(slog.LevelWarn, "fetch_failed", slog.String("topic", d.topic), cause(d.Err))
+		p.note(slog.LevelError, "fetch_failed", slog.String("topic", d.topic), cause(d.Err))
 	case lost:
 		// The error can come after records from the new place, which expect has seen.
 		if next := part.tracker.Next().Offset; next == loss.ConsumedTo && loss.ResetTo < next {
@@ -326,7 +327,7 @@ func (p *poller) fetchFailed(d delivery) error {
 		}
 	default:
 		if part.fetchErr == nil {
-			p.note(slog.LevelError, "fetch_failed", about(part.at(part.tracker.Next().Offset)), cause(d.Err))
+			p.note(slog.LevelError, "fetch_failed", logs.At(part.at(part.tracker.Next().Offset)), cause(d.Err))
 		}
 		part.fetchErr = d.Err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice/sluice/internal/kafka"
+	"github.com/sluice/sluice/internal/logs"
 	"github.com/sluice/sluice/internal/track"
 )
 
@@ -160,7 +161,7 @@ func (e *engine) addPartition(id topicPartition, committed commit, log track.Log
 		}
 	}
 	e.partitions[id] = p
-	e.note(slog.LevelDebug, "partition_assigned", about(p.at(start.Offset)))
+	e.note(slog.LevelDebug, "partition_assigned", logs.At(p.at(start.Offset)))
 }
 
 // revoked hands partitions over. The others keep flowing meanwhile.
@@ -184,7 +185,7 @@ func (e *engine) lost() {
 	e.memberUntil.set(epoch)
 	e.faults.group = errNotJoined
 	if len(parts) > 0 {
-		e.note(slog.LevelWarn, "partitions_lost", slog.Int("count", len(parts)))
+		e.note(slog.LevelWarn, "partitions_lost", slog.String("partitions", fmt.Sprint(parts)))
 	}
 	e.unlock()
 	e.drainPartitions(parts, 0, cancelGrace)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/guard"
+	"github.com/sluice/sluice/internal/logs"
 )
 
 // handleEach calls the handler for one slot after another. A lane stops at its
@@ -85,7 +86,7 @@ func (t *typed[T]) tellDuplicate(m *Message[T]) {
 	var err error
 	defer func() {
 		if err != nil {
-			t.logger.Error("on_duplicate_failed", about(m.Position()), cause(err), guard.Stack(err))
+			t.logger.Error("on_duplicate_failed", logs.At(m.Position()), cause(err), guard.Stack(err))
 		}
 	}()
 	defer guard.Recover(&err)

@@ -107,7 +107,7 @@ func (e *engine) preflight(ctx context.Context, connection sluice.Config) error 
 	defer client.Close()
 	required := slices.Concat(e.topics, e.routes.Retry)
 	if e.router != nil {
-		required = append(required, e.routes.DeadLetter)
+		required = append(required, e.routes.DeadLetters)
 	}
 	if err := kafka.RequireTopics(ctx, client, required...); err != nil {
 		return err

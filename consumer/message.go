@@ -20,7 +20,8 @@ type Message[T any] struct {
 	Key     []byte
 	Value   T
 	Headers sluice.Headers
-	Time    time.Time
+	// Time is the timestamp of the record at Origin.
+	Time time.Time
 
 	// Topic, Partition and Offset are where the record was read, which may be a
 	// retry or replay topic. Origin is where it was first written.

@@ -360,7 +360,7 @@ type fakeRouter struct {
 
 func (r *rig) withRouter(cfg config) config {
 	if r.router == nil {
-		r.router = &fakeRouter{routes: consumer.Routes{DeadLetter: testkit.Topic(r, r.env, 1)}}
+		r.router = &fakeRouter{routes: consumer.Routes{DeadLetters: testkit.Topic(r, r.env, 1)}}
 	}
 	cfg.Router = r.router
 	return cfg
@@ -374,7 +374,7 @@ func (f *fakeRouter) Route(_ context.Context, failures []consumer.Failure) []con
 	if f.refusal == nil {
 		f.failures = append(f.failures, failures...)
 	}
-	return slices.Repeat([]consumer.Routed{{Topic: f.routes.DeadLetter, Err: f.refusal}}, len(failures))
+	return slices.Repeat([]consumer.Routed{{Topic: f.routes.DeadLetters, Err: f.refusal}}, len(failures))
 }
 
 func (f *fakeRouter) refuse(err error) {

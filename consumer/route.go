@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/guard"
+	"github.com/sluice/sluice/internal/logs"
 	"github.com/sluice/sluice/internal/schedule"
 )
 
@@ -121,7 +122,7 @@ func (e *engine) routed(due []*routing, results []Routed) {
 			continue
 		}
 		if r.err = results[i].Err; sluice.IsPermanent(r.err) && r.chunk.partition.skips[r.offset()] {
-			e.note(slog.LevelError, "skipped_record_not_routed", about(r.position()), cause(r.err))
+			e.note(slog.LevelError, "skipped_record_not_routed", logs.At(r.position()), cause(r.err))
 			e.finishRouting(r)
 			continue
 		}
@@ -131,17 +132,17 @@ func (e *engine) routed(due []*routing, results []Routed) {
 				r.retryAt = now.Add(e.backoff.Max)
 			}
 			if !reported { // one line for each call is loud enough
-				e.note(slog.LevelError, "routing_failed", about(r.position()), cause(r.err))
+				e.note(slog.LevelError, "routing_failed", logs.At(r.position()), cause(r.err))
 			}
 			reported = true
 			continue
 		}
-		event, count := "retry_scheduled", &e.counts.Rescheduled
-		if results[i].Topic == e.routes.DeadLetter {
+		event, count := "rescheduled", &e.counts.Rescheduled
+		if results[i].Topic == e.routes.DeadLetters {
 			event, count = "dead_lettered", &e.counts.DeadLettered
 		}
 		*count++
-		e.note(slog.LevelWarn, event, about(r.position()), slog.String("to", results[i].Topic),
+		e.note(slog.LevelWarn, event, logs.At(r.position()), slog.String("to", results[i].Topic),
 			slog.Int("attempts", r.trouble.attempts), cause(r.trouble.err), guard.Stack(r.trouble.err))
 		e.finishRouting(r)
 	}

@@ -19,10 +19,10 @@ type Router interface {
 }
 
 // Routes are a Router's topics for one group. The consumer reads all of them but
-// DeadLetter, and trusts the routing headers of no other topic.
+// DeadLetters, and trusts the routing headers of no other topic.
 type Routes struct {
-	DeadLetter string
-	Retry      []string
+	DeadLetters string
+	Retry       []string
 	// Replay need not exist yet.
 	Replay string
 }
@@ -30,12 +30,17 @@ type Routes struct {
 // Failure is a record that a consumer has given up on.
 type Failure struct {
 	// Record is as it was read, byte for byte.
-	Record   sluice.Record
-	Origin   sluice.Position
-	Group    string
+	Record sluice.Record
+	// Origin is where it was first written.
+	Origin sluice.Position
+	// Group is the consumer's.
+	Group string
+	// Attempts have failed in all, on this topic and earlier ones.
 	Attempts int
+	// Replayed is set if it has been back from the dead letters.
 	Replayed bool
-	Cause    error
+	// Cause is the last error.
+	Cause error
 }
 
 // Routed is where a Failure was written, or why it was not.

@@ -100,7 +100,7 @@ func (c Config[T]) check() (settings, error) {
 		{c.Start.kind == atOffset && c.Start.offset < 0, "Start is a negative offset"},
 		{s.store == nil && (c.Dedup.ID != nil || c.Dedup.Scope != "" || c.Dedup.Generation != 0), "Dedup has settings but no Store"},
 		{len(s.routes.Retry) > 0 && c.Order != Unordered && !c.AllowReorder, "Router has retry topics, which reorder records: set AllowReorder"},
-		{s.router != nil && s.reads(s.routes.DeadLetter), fmt.Sprintf("Router's dead-letter topic %q is also consumed, which would loop", s.routes.DeadLetter)},
+		{s.router != nil && s.reads(s.routes.DeadLetters), fmt.Sprintf("Router's dead-letter topic %q is also consumed, which would loop", s.routes.DeadLetters)},
 	} {
 		if rule.broken {
 			return s, errors.New("consumer: Config." + rule.text)

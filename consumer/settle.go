@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/internal/guard"
+	"github.com/sluice/sluice/internal/logs"
 	"github.com/sluice/sluice/internal/schedule"
 )
 
@@ -114,7 +115,7 @@ func (e *engine) pass(s *slot) {
 	case duplicate:
 		e.counts.Duplicates++
 		if p.doubt--; p.doubt == 0 {
-			e.note(slog.LevelWarn, "resuming_at_duplicates", about(s.position()),
+			e.note(slog.LevelWarn, "resuming_at_duplicates", logs.At(s.position()),
 				slog.String("hint", "expected after a crash; to handle records again after a reset, raise Dedup.Generation"))
 		}
 	}
@@ -154,7 +155,7 @@ func (e *engine) block(r *run, seg *segment, s *slot, now time.Time) {
 		t.wait, seg.wake = WaitClaim, now.Add(claimPause.Delay(t.busy))
 	case stalled:
 		if e.outage.Fail(now, s.err, r.probe) {
-			e.note(slog.LevelError, "dependency_unavailable", about(s.position()), cause(s.err))
+			e.note(slog.LevelError, "dependency_unavailable", logs.At(s.position()), cause(s.err))
 			e.cutAll()
 		}
 		// Another lane probes first, in case it is only this record that cannot go on.
@@ -186,7 +187,7 @@ func (e *engine) retryOrRoute(r *run, seg *segment, s *slot, t *trouble, now tim
 		seg.routed = &routing{record: s.record, trouble: t}
 		return // the router's log line has the cause
 	}
-	e.note(level, event, about(s.position()), slog.Int("attempt", t.attempts), cause(s.err), guard.Stack(s.err))
+	e.note(level, event, logs.At(s.position()), slog.Int("attempts", t.attempts), cause(s.err), guard.Stack(s.err))
 }
 
 // jointFailure is what becomes of all the records of a batch that failed without
@@ -206,7 +207,7 @@ func (e *engine) failTogether(r *run, first *slot, now time.Time) *jointFailure 
 		}
 	}
 	e.counts.Failed += int64(size)
-	e.note(slog.LevelWarn, "batch_failed", about(first.position()), slog.Int("records", size), slog.Int("attempt", attempts), cause(first.err), guard.Stack(first.err))
+	e.note(slog.LevelWarn, "batch_failed", logs.At(first.position()), slog.Int("records", size), slog.Int("attempts", attempts), cause(first.err), guard.Stack(first.err))
 	if attempts < e.attempts && !sluice.IsPermanent(first.err) {
 		return &jointFailure{err: first.err, wake: now.Add(e.backoff.Delay(attempts))}
 	}
@@ -227,7 +228,7 @@ func (f *jointFailure) apply(t *trouble, seg *segment) {
 func (e *engine) skip(r record, lane *schedule.Lane[*chunk]) {
 	t := e.troubleOf(r)
 	e.counts.Skipped++
-	e.note(slog.LevelWarn, "record_skipped", about(r.position()), slog.Int("attempts", t.attempts), cause(t.err))
+	e.note(slog.LevelWarn, "record_skipped", logs.At(r.position()), slog.Int("attempts", t.attempts), cause(t.err))
 	if e.router == nil {
 		e.finish(r)
 		e.giveBack(lane, 1, time.Time{})

@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	// ErrBusy is returned by [TryDo] while someone else is working on the key.
+	// ErrBusy is what [TryDo] returns, and [Do] waits out, while someone else has the key.
 	ErrBusy = errors.New("dedup: the id is being handled elsewhere")
 
 	// ErrNotMarked means that the work succeeded but the store may not have
@@ -26,8 +26,9 @@ var pause = backoff.Policy{Min: 5 * time.Millisecond, Max: 250 * time.Millisecon
 // nil. While someone else holds the key, it waits for their outcome or for ctx.
 //
 // It reports whether work ran: false with a nil error is a duplicate. An error
-// is work's own, [ErrNotMarked], or one marked [sluice.Unavailable] from the
-// store. If the lease is lost, work's context is cancelled with [ErrLeaseLost].
+// is work's own, [ErrNotMarked], one marked [sluice.Unavailable] from the store, a
+// permanent one for an empty id, or ctx's, with [ErrBusy] if it ended the wait.
+// If the lease is lost, work's context is cancelled with [ErrLeaseLost].
 func Do(ctx context.Context, store Store, key Key, work func(context.Context) error) (ran bool, err error) {
 	for waits := 0; ; waits++ {
 		ran, err := TryDo(ctx, store, key, work)

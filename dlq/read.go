@@ -20,10 +20,12 @@ import (
 	"github.com/sluice/sluice/internal/kafka"
 )
 
-// Letter is a dead letter. In a record that no Router wrote, only Record is set.
+// Letter is a dead letter. In a record that no Router wrote, only Record and ID are set.
 type Letter struct {
-	// Record has the original key, value and headers, and the position in the dead-letter topic.
+	// Record has the original key, value, headers and time, and the position in the dead-letter topic.
 	Record sluice.Record
+	// ID is the producer's message id, if it gave one.
+	ID string
 	// Origin is where the record was first written.
 	Origin sluice.Position
 	// Group is the consumer group that gave up on it.
@@ -32,13 +34,13 @@ type Letter struct {
 	FailedAt time.Time
 	// Cause is up to 1 KiB of the last error's text.
 	Cause string
-	// Replayed is set if it had been replayed, and failed again.
-	Replayed bool
+	// FailedAgain is set if the record had been replayed before this failure.
+	FailedAgain bool
 }
 
 // Filter picks the letters that match all of its fields that are set.
 type Filter struct {
-	Group string
+	Group, ID string
 	// Since and Until bound FailedAt, or the record's time if there is none. Until is exclusive.
 	Since, Until time.Time
 	Key          []byte
@@ -50,7 +52,7 @@ type Filter struct {
 
 func (f Filter) matches(l Letter) bool {
 	when := cmp.Or(l.FailedAt, l.Record.Time)
-	return (f.Group == "" || l.Group == f.Group) &&
+	return (f.Group == "" || l.Group == f.Group) && (f.ID == "" || l.ID == f.ID) &&
 		!when.Before(f.Since) && (f.Until.IsZero() || when.Before(f.Until)) &&
 		(f.Key == nil || bytes.Equal(l.Record.Key, f.Key)) &&
 		strings.Contains(l.Cause, f.Cause) &&
@@ -73,12 +75,13 @@ func Read(ctx context.Context, connection sluice.Config, topic string, filter Fi
 
 func letterOf(r *kgo.Record) Letter {
 	t, _ := header.ReadTrail(r.Headers)
+	id, _ := sluice.Headers(r.Headers).Get(header.ID)
 	return Letter{
 		Record: sluice.Record{
 			Position: sluice.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset},
-			Key:      r.Key, Value: r.Value, Headers: header.Strip(r.Headers), Time: r.Timestamp,
+			Key:      r.Key, Value: r.Value, Headers: header.Strip(r.Headers), Time: cmp.Or(t.Time, r.Timestamp).Local(),
 		},
-		Origin: t.Origin, Group: t.Group, Attempts: t.Attempts, FailedAt: t.FailedAt, Cause: t.Cause, Replayed: t.Replayed,
+		ID: string(id), Origin: t.Origin, Group: t.Group, Attempts: t.Attempts, FailedAt: t.FailedAt, Cause: t.Cause, FailedAgain: t.Replayed,
 	}
 }
 

@@ -37,8 +37,8 @@ type ReplayConfig struct {
 type Report struct {
 	// Replayed were written by this call, or would have been but for DryRun.
 	Replayed int
-	// Earlier were left alone, because an earlier call had replayed them.
-	Earlier int
+	// AlreadyReplayed were left alone, because an earlier call had replayed them.
+	AlreadyReplayed int
 }
 
 // Replay hands dead letters back to the group that failed them, by writing them to
@@ -110,7 +110,7 @@ func (r *replay) run(ctx context.Context) (err error) {
 		case !r.Filter.matches(l):
 		case earlier[idOf(l.Record.Position, l.FailedAt)]:
 			r.mu.Lock()
-			r.report.Earlier++
+			r.report.AlreadyReplayed++
 			r.mu.Unlock()
 		default:
 			write(l)

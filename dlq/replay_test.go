@@ -47,9 +47,9 @@ func TestAReplayIntoAHandlerThatIsStillBrokenEnds(t *testing.T) {
 	m.settle()
 	letters := r.letters(filter)
 	require.Len(t, letters, 6)
-	assert.True(t, letters[5].Replayed)
+	assert.True(t, letters[5].FailedAgain)
 	assert.Equal(t, r.source, letters[5].Origin.Topic)
-	assert.Equal(t, dlq.Report{Replayed: 3, Earlier: 3}, r.replay(dlq.ReplayConfig{Filter: filter}))
+	assert.Equal(t, dlq.Report{Replayed: 3, AlreadyReplayed: 3}, r.replay(dlq.ReplayConfig{Filter: filter}))
 }
 
 func TestOnlyTheGroupThatFailedSeesTheRetryAndTheReplay(t *testing.T) {
@@ -104,11 +104,11 @@ func TestFiltersPickLettersAndNoneIsReplayedTwice(t *testing.T) {
 	}{
 		{dlq.Filter{Key: []byte("2")}, dlq.Report{Replayed: 1}},
 		{dlq.Filter{Positions: []sluice.Position{{Topic: r.dead, Offset: 5}, {Topic: r.dead, Offset: 99}}}, dlq.Report{Replayed: 1}},
-		{dlq.Filter{Positions: []sluice.Position{{Topic: "source", Offset: 5}, {Topic: "source", Offset: 6}}}, dlq.Report{Replayed: 1, Earlier: 1}},
-		{dlq.Filter{Cause: "declined"}, dlq.Report{Replayed: 3, Earlier: 1}},
-		{dlq.Filter{Until: split}, dlq.Report{Earlier: 4}},
-		{dlq.Filter{}, dlq.Report{Replayed: 4, Earlier: 6}},
-		{dlq.Filter{}, dlq.Report{Earlier: 10}},
+		{dlq.Filter{Positions: []sluice.Position{{Topic: "source", Offset: 5}, {Topic: "source", Offset: 6}}}, dlq.Report{Replayed: 1, AlreadyReplayed: 1}},
+		{dlq.Filter{Cause: "declined"}, dlq.Report{Replayed: 3, AlreadyReplayed: 1}},
+		{dlq.Filter{Until: split}, dlq.Report{AlreadyReplayed: 4}},
+		{dlq.Filter{}, dlq.Report{Replayed: 4, AlreadyReplayed: 6}},
+		{dlq.Filter{}, dlq.Report{AlreadyReplayed: 10}},
 	} {
 		step.filter.Group = group
 		assert.Equal(t, step.want, r.replay(dlq.ReplayConfig{Filter: step.filter, DryRun: true}))
@@ -130,7 +130,7 @@ func TestAnInterruptedReplayGoesOnWhereItStoppedAndKeepsItsRate(t *testing.T) {
 	}})
 	require.ErrorIs(t, err, context.Canceled)
 	assert.GreaterOrEqual(t, time.Since(began), 500*time.Millisecond)
-	assert.Equal(t, dlq.Report{Replayed: 1000 - first.Replayed, Earlier: first.Replayed}, r.replay(dlq.ReplayConfig{Filter: filter}))
+	assert.Equal(t, dlq.Report{Replayed: 1000 - first.Replayed, AlreadyReplayed: first.Replayed}, r.replay(dlq.ReplayConfig{Filter: filter}))
 }
 
 func TestReadingAMissingTopicNamesIt(t *testing.T) {

@@ -69,7 +69,7 @@ func (r *Router) Close() {
 // Routes implements [consumer.Router]. For Topic "dead" and group "billing", the
 // topics are "dead.billing.retry-1" and so on, and "dead.billing.replay".
 func (r *Router) Routes(group string) consumer.Routes {
-	routes := consumer.Routes{DeadLetter: r.cfg.Topic, Replay: letter.ReplayTopic(r.cfg.Topic, group)}
+	routes := consumer.Routes{DeadLetters: r.cfg.Topic, Replay: letter.ReplayTopic(r.cfg.Topic, group)}
 	for tier := range r.cfg.Delays {
 		routes.Retry = append(routes.Retry, letter.GroupTopic(r.cfg.Topic, group, fmt.Sprint("retry-", tier+1)))
 	}

@@ -32,13 +32,14 @@ import (
 
 func TestARecordSurvivesRetryDeadLetterAndReplayByteForByte(t *testing.T) {
 	r := newRig(t, sluicetest.New, time.Millisecond)
+	written := time.UnixMilli(time.Now().Add(-time.Hour).UnixMilli())
 	records := []*kgo.Record{
 		{Key: []byte("\x00k"), Value: []byte("\xff{"), Headers: sluice.Headers{{Key: header.ID, Value: []byte("id")}, {Key: "h"}, {Key: "h", Value: []byte{}}}},
 		{Key: []byte{}, Value: []byte{}},
 		{},
 	}
 	for _, record := range records {
-		record.Topic = r.source
+		record.Topic, record.Timestamp = r.source, written
 	}
 	testkit.Write(t, r.env, records...)
 	m := r.start(r.newGroup(), always(errBoom), nil)
@@ -46,11 +47,12 @@ func TestARecordSurvivesRetryDeadLetterAndReplayByteForByte(t *testing.T) {
 
 	letters := r.letters(dlq.Filter{})
 	require.Len(t, letters, len(records))
+	assert.Len(t, r.letters(dlq.Filter{ID: "id"}), 1)
 	for _, l := range letters {
 		want := records[l.Origin.Offset]
 		assert.Equal(t, [][]byte{want.Key, want.Value}, [][]byte{l.Record.Key, l.Record.Value})
 		assert.Equal(t, append(sluice.Headers{}, want.Headers...), l.Record.Headers)
-		assert.Equal(t, dlq.Letter{Record: l.Record, Origin: sluice.Position{Topic: r.source, Offset: want.Offset}, Group: m.group, Attempts: 2, FailedAt: l.FailedAt, Cause: "boom"}, l)
+		assert.Equal(t, dlq.Letter{Record: l.Record, ID: map[int64]string{0: "id"}[want.Offset], Origin: sluice.Position{Topic: r.source, Offset: want.Offset}, Group: m.group, Attempts: 2, FailedAt: l.FailedAt, Cause: "boom"}, l)
 		assert.WithinDuration(t, time.Now(), l.FailedAt, testkit.Patience)
 	}
 
@@ -66,6 +68,7 @@ func TestARecordSurvivesRetryDeadLetterAndReplayByteForByte(t *testing.T) {
 		assert.Equal(t, attempts[at], got.Attempt)
 		assert.Equal(t, got.Attempt == 3, got.Replayed)
 		assert.Equal(t, first[at].ID, got.ID)
+		assert.Equal(t, written, got.Time)
 		assert.Equal(t, [][]byte{records[at].Key, records[at].Value}, [][]byte{got.Key, got.Value})
 		assert.Equal(t, records[at].Value == nil, got.Tombstone)
 	}
@@ -191,7 +194,7 @@ func TestTopicNamesAreStableAndLegalForAnyGroup(t *testing.T) {
 		"a b/ü":                  "a-b---736afe6567bb38b3",
 		strings.Repeat("g", 250): "gggggggggggggggggggg-cd464a3ed4704089",
 	} {
-		assert.Equal(t, consumer.Routes{DeadLetter: r.dead, Retry: []string{r.dead + "." + want + ".retry-1"}, Replay: r.dead + "." + want + ".replay"}, r.router.Routes(group))
+		assert.Equal(t, consumer.Routes{DeadLetters: r.dead, Retry: []string{r.dead + "." + want + ".retry-1"}, Replay: r.dead + "." + want + ".replay"}, r.router.Routes(group))
 		require.NoError(t, r.router.CreateTopics(r.ctx, group))
 	}
 }

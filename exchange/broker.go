@@ -43,9 +43,9 @@ type Broker struct {
 	deletes  combiner[[]string, []Receipt]
 }
 
-// New returns a Broker on a client that the caller owns. It refuses a Redis
-// whose eviction policy could drop queue data.
-func New(ctx context.Context, client rueidis.Client, config Config) (*Broker, error) {
+// New returns a Broker on a client that the caller owns. It checks that Redis
+// answers within 5 seconds, and refuses one whose eviction policy could drop queue data.
+func New(client rueidis.Client, config Config) (*Broker, error) {
 	namespace := cmp.Or(config.Namespace, "default")
 	if err := checkName("Config.Namespace", namespace); err != nil {
 		return nil, err
@@ -66,6 +66,8 @@ func New(ctx context.Context, client rueidis.Client, config Config) (*Broker, er
 		b.runways[i] = make(runway, 1)
 	}
 	b.sends.run, b.receives.run, b.deletes.run = (*Queue).sendTogether, (*Queue).receiveTogether, (*Queue).deleteTogether
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
 	if _, err := b.read(ctx, []string{b.key("queues")}, "EXISTS"); err != nil {
 		return nil, err
 	}

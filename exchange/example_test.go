@@ -22,7 +22,7 @@ func check(err error) {
 func start() (context.Context, *sluicetest.Env, *exchange.Broker) {
 	env, err := sluicetest.Start()
 	check(err)
-	broker, err := exchange.New(context.Background(), env.Redis, exchange.Config{Namespace: env.Name("example")})
+	broker, err := exchange.New(env.Redis, exchange.Config{Namespace: env.Name("example")})
 	check(err)
 	return context.Background(), env, broker
 }
@@ -33,7 +33,7 @@ func Example() {
 	defer env.Close()
 	ctx, client, namespace := context.Background(), env.Redis, env.Name("shop")
 
-	broker, err := exchange.New(ctx, client, exchange.Config{Namespace: namespace})
+	broker, err := exchange.New(client, exchange.Config{Namespace: namespace})
 	check(err)
 	queue, err := broker.DeclareQueue(ctx, exchange.QueueConfig{Name: "emails", ReadTimeout: time.Minute})
 	check(err)

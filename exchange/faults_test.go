@@ -44,11 +44,11 @@ func TestARedisThatCouldEvictMessagesIsRefused(t *testing.T) {
 	f := newFixture(t, client)
 	for _, policy := range []string{"allkeys-lru", "allkeys-lfu", "allkeys-random"} {
 		f.command(server, "CONFIG", "SET", "maxmemory-policy", policy)
-		require.ErrorContains(t, errorOf(New(f.ctx, client, Config{})), "maxmemory-policy is "+policy)
+		require.ErrorContains(t, errorOf(New(client, Config{})), "maxmemory-policy is "+policy)
 	}
 	f.command(server, "ACL", "SETUSER", "default", "-info")
-	require.ErrorContains(t, errorOf(New(f.ctx, client, Config{})), "Config.SkipEvictionCheck")
-	require.NoError(t, errorOf(New(f.ctx, client, Config{SkipEvictionCheck: true})))
+	require.ErrorContains(t, errorOf(New(client, Config{})), "Config.SkipEvictionCheck")
+	require.NoError(t, errorOf(New(client, Config{SkipEvictionCheck: true})))
 }
 
 func TestAFullRedisRefusesSendsWholeAndCanBeEmptied(t *testing.T) {
@@ -125,7 +125,7 @@ func TestQueuesAndWorkersOutlastARestartAndAScriptFlush(t *testing.T) {
 
 	server.Kill()
 	require.True(t, sluice.IsUnavailable(q.Send(f.ctx, Message{})))
-	f.awaitLog(t, "cannot receive")
+	f.awaitLog(t, "receive_failed")
 	require.NoError(t, server.Start(f.ctx))
 	client = connect(t, rueidis.ClientOption{InitAddress: []string{server.Addr}})
 	f.awaitStats(t, q, Stats{Ready: 1, InFlight: 1})
@@ -201,7 +201,7 @@ func TestAFinishedJobIsDeletedWhenRedisIsBack(t *testing.T) {
 		link.Cut()
 		return nil
 	}})
-	f.awaitLog(t, "cannot settle")
+	f.awaitLog(t, "settle_failed")
 	link.Heal()
 	f.awaitStats(t, q, Stats{})
 }

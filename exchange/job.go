@@ -24,10 +24,10 @@ func (s *shift[T]) work(d Delivery, until time.Time, timeout time.Duration, prob
 			return true
 		}
 		if !sluice.IsUnavailable(err) {
-			s.log(slog.LevelWarn, "the delivery ended before its job was settled, so the message may come again", d, err)
+			s.log(slog.LevelWarn, "delivery_lost", d, err)
 			return true
 		}
-		s.log(slog.LevelWarn, "cannot settle a job", d, err)
+		s.log(slog.LevelWarn, "settle_failed", d, err)
 		if backoff.Sleep(s.settling, s.backoff.Delay(failures)) != nil {
 			return false
 		}
@@ -96,12 +96,12 @@ func (s *shift[T]) judge(d Delivery, result error, probe bool) func(context.Cont
 		buried, err := s.queue.release(ctx, v, delay, result.Error(), d.Receipt)
 		switch {
 		case errors.Is(err, ErrNoDeadQueue):
-			s.log(slog.LevelError, "a job failed for good, and keeps coming because its queue has no dead queue", d, result)
+			s.log(slog.LevelError, "job_blocked", d, result)
 			_, err = s.queue.release(ctx, retry, s.backoff.Longest(), "", d.Receipt)
 		case buried:
-			s.log(slog.LevelError, "a job failed, and its message went to the dead queue", d, result)
+			s.log(slog.LevelWarn, "dead_lettered", d, result)
 		case v != refund && !sluice.IsUnavailable(err):
-			s.log(slog.LevelWarn, "a job failed, and its message will come again", d, result)
+			s.log(slog.LevelWarn, "job_failed", d, result)
 		}
 		return err
 	}
@@ -115,7 +115,7 @@ func (s *shift[T]) hold(d Delivery, cause error, probe bool) (pause time.Duratio
 		pause = max(time.Until(s.outage.ProbeAt()), 0)
 	})
 	if began || probe {
-		s.log(slog.LevelWarn, "something is unavailable; holding all jobs while one probes", d, cause)
+		s.log(slog.LevelError, "dependency_unavailable", d, cause)
 	}
 	return pause
 }
@@ -128,10 +128,10 @@ func (s *shift[T]) reached(probe bool) {
 	var ended bool
 	s.update(func() { ended = s.outage.End() })
 	if ended {
-		s.logger.InfoContext(s.settling, "the outage is over")
+		s.logger.InfoContext(s.settling, "dependency_recovered")
 	}
 }
 
-func (s *shift[T]) log(level slog.Level, text string, d Delivery, err error) {
-	s.logger.Log(s.settling, level, text, "id", d.ID, "sequence", d.Sequence, "delivery", d.Count, "error", err, guard.Stack(err))
+func (s *shift[T]) log(level slog.Level, event string, d Delivery, err error) {
+	s.logger.Log(s.settling, level, event, "id", d.ID, "sequence", d.Sequence, "delivery", d.Count, "error", err, guard.Stack(err))
 }

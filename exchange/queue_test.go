@@ -86,7 +86,7 @@ func (suite) BadSettingsAreRefusedByName(t *testing.T, f *fixture) {
 }
 
 func (suite) OddNamesGiveAClearErrorOrCorrectKeys(t *testing.T, f *fixture) {
-	requireRefusal(t, errorOf(New(f.ctx, f.client, Config{Namespace: "{}"})), ErrInvalid, "Config.Namespace")
+	requireRefusal(t, errorOf(New(f.client, Config{Namespace: "{}"})), ErrInvalid, "Config.Namespace")
 	requireRefusal(t, f.Queue("").Send(f.ctx, Message{}), ErrInvalid, "empty")
 	requireRefusal(t, errorOf(f.Exchange("").Publish(f.ctx, Message{})), ErrInvalid, "empty")
 

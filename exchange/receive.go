@@ -121,7 +121,7 @@ func (q *Queue) take(ctx context.Context, request takeRequest, most ...int) (got
 			return taken{}, err
 		}
 		if buried := r.number(2); buried > 0 {
-			q.broker.logger.WarnContext(ctx, "messages timed out on their last delivery and went to the dead queue",
+			q.broker.logger.WarnContext(ctx, "dead_lettered",
 				"queue", q.name, "dead_queue", args[0], "messages", buried)
 		}
 		got = taken{
@@ -152,7 +152,7 @@ func (q *Queue) unpack(ctx context.Context, receipts, values reply) []Delivery {
 		if stored, _ := values[i].AsBytes(); d.readEnvelope(stored) {
 			deliveries = append(deliveries, d)
 		} else {
-			q.broker.logger.ErrorContext(ctx, "a stored message is damaged", "queue", q.name, "sequence", d.Sequence)
+			q.broker.logger.ErrorContext(ctx, "message_damaged", "queue", q.name, "sequence", d.Sequence)
 		}
 	}
 	return deliveries

@@ -136,7 +136,7 @@ func (suite) ADamagedMessageIsReportedAndHoldsUpNoOther(t *testing.T, f *fixture
 	f.send(q, "a", "b")
 	f.client.Do(f.ctx, f.client.B().Hset().Key(q.keys[0]).FieldValue().FieldValue("000000000001", "M\x7f").Build())
 	require.Equal(t, []string{"b"}, bodies(f.receive(q)))
-	require.Contains(t, f.log.String(), `damaged" queue=work sequence=1`)
+	require.Contains(t, f.log.String(), `message_damaged queue=work sequence=1`)
 	require.Equal(t, 2, f.stats(q).Length())
 }
 

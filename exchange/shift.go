@@ -42,7 +42,7 @@ func (s *shift[T]) receive(ctx context.Context) error {
 			failures = 0
 		case sluice.IsUnavailable(err):
 			failures++
-			s.logger.WarnContext(ctx, "cannot receive; will try again", "error", err)
+			s.logger.WarnContext(ctx, "receive_failed", "error", err)
 			_ = backoff.Sleep(ctx, s.backoff.Delay(failures)) // admit notices that ctx has ended
 		default:
 			return err

@@ -93,7 +93,7 @@ func newFixture(t *testing.T, client rueidis.Client) *fixture {
 
 func openFixture(ctx context.Context, t require.TestingT, client rueidis.Client, logger *slog.Logger) *fixture {
 	namespace := rand.Text()
-	broker, err := New(ctx, client, Config{Namespace: namespace, Logger: logger})
+	broker, err := New(client, Config{Namespace: namespace, Logger: logger})
 	require.NoError(t, err)
 	return &fixture{Broker: broker, t: t, ctx: ctx, namespace: namespace}
 }
@@ -112,7 +112,7 @@ func (f *fixture) wipe() {
 
 // twin is the same namespace as another process sees it.
 func (f *fixture) twin(client rueidis.Client) *Broker {
-	broker, err := New(f.ctx, client, Config{Namespace: f.namespace, Logger: f.logger})
+	broker, err := New(client, Config{Namespace: f.namespace, Logger: f.logger})
 	require.NoError(f.t, err)
 	return broker
 }

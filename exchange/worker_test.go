@@ -159,7 +159,7 @@ func (suite) APermanentFailureWithoutADeadQueueStaysLoudly(t *testing.T, f *fixt
 		return sluice.Permanent(errors.New("invalid"))
 	}})
 	f.awaitStats(t, q, Stats{Delayed: 1})
-	require.Contains(t, f.log.String(), `no dead queue" queue=work id=1 sequence=1 delivery=1 error=invalid`)
+	require.Contains(t, f.log.String(), `job_blocked queue=work id=1 sequence=1 delivery=1 error=invalid`)
 }
 
 func (suite) AnOutageUsesNoDeliveryAndHoldsAllButOneProbe(t *testing.T, f *fixture) {
@@ -176,7 +176,7 @@ func (suite) AnOutageUsesNoDeliveryAndHoldsAllButOneProbe(t *testing.T, f *fixtu
 	}})
 	f.send(q, "0")
 	testkit.Receive(t, calls).result <- down
-	f.awaitLog(t, "holding all jobs")
+	f.awaitLog(t, "dependency_unavailable")
 	f.send(q, numbers(4)...)
 	for _, result := range []error{down, down, down, nil} {
 		probe := testkit.Receive(t, calls)

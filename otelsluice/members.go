@@ -38,7 +38,7 @@ var descriptions = [...]struct{ name, unit, text string }{
 	skipped:     {"sluice.consumer.skipped", "{message}", "Records skipped by an operator."},
 	failures:    {"sluice.consumer.failures", "{attempt}", "Attempts at a record that failed."},
 	rescheduled: {"sluice.consumer.rescheduled", "{message}", "Records written to a retry topic."},
-	deadLetters: {"sluice.consumer.dead_letters", "{message}", "Records written to the dead-letter topic."},
+	deadLetters: {"sluice.consumer.dead_lettered", "{message}", "Records written to the dead-letter topic."},
 	commits:     {"sluice.transform.commits", "{transaction}", "Transactions that committed."},
 	aborts:      {"sluice.transform.aborts", "{transaction}", "Transactions that were aborted."},
 	busy:        {"sluice.consumer.busy_workers", "{worker}", "Workers that hold records."},

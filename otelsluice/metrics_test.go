@@ -64,7 +64,7 @@ func TestTotalsAddUpOverAGroupsConsumers(t *testing.T) {
 func TestQueueDepthsAreReportedByState(t *testing.T) {
 	r := newRig(t)
 	ctx := testkit.Context(t)
-	broker, err := exchange.New(ctx, r.Redis, exchange.Config{Namespace: r.Name("depth")})
+	broker, err := exchange.New(r.Redis, exchange.Config{Namespace: r.Name("depth")})
 	require.NoError(t, err)
 	watch, err := r.telemetry.WatchQueues(broker, attribute.String("site", "north"))
 	require.NoError(t, err)
@@ -84,7 +84,7 @@ func TestQueueDepthsAreReportedByState(t *testing.T) {
 
 func TestALostRedisCostsOnlyTheDepths(t *testing.T) {
 	r := newRig(t)
-	broker, err := exchange.New(t.Context(), r.Redis, exchange.Config{Namespace: r.Name("depth")})
+	broker, err := exchange.New(r.Redis, exchange.Config{Namespace: r.Name("depth")})
 	require.NoError(t, err)
 	_, err = r.telemetry.WatchQueues(broker)
 	require.NoError(t, err)

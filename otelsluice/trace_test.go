@@ -55,7 +55,7 @@ func TestOneTraceFollowsARecordThroughRetriesDeadLettersAndReplay(t *testing.T) 
 			return nil
 		},
 	})
-	r.awaitValue("sluice.consumer.dead_letters", 1)
+	r.awaitValue("sluice.consumer.dead_lettered", 1)
 	_, err = dlq.Replay(ctx, r.Kafka, dlq.ReplayConfig{Topic: dead, Filter: dlq.Filter{Group: r.group}})
 	require.NoError(t, err)
 	r.awaitValue("sluice.consumer.handled", 1)
@@ -86,7 +86,7 @@ checkout (internal)
 		"sluice.consumer.retries" + group:                                   4,
 		"sluice.consumer.failures" + group:                                  4,
 		"sluice.consumer.rescheduled" + group:                               1,
-		"sluice.consumer.dead_letters" + group:                              1,
+		"sluice.consumer.dead_lettered" + group:                             1,
 	})
 }
 
@@ -249,7 +249,7 @@ send in (producer) messaging.message.id=bad
   send dead (producer) messaging.message.id=bad`, r.tree([]string{r.topic, "in", out, "out", dead, "dead"}, "messaging.message.id", "error.type"))
 	require.EqualValues(t, 3, outcomes.Load(), "the user's own hook is still called")
 	r.requireValues(map[string]float64{
-		"sluice.consumer.handled": 1, "sluice.consumer.dead_letters": 1, "sluice.transform.aborts": 0,
+		"sluice.consumer.handled": 1, "sluice.consumer.dead_lettered": 1, "sluice.transform.aborts": 0,
 		"sluice.transform.commits": float64(tr.Stats().Commits),
 	})
 }

@@ -123,7 +123,7 @@ func inCallback() bool {
 }
 
 func (b *buffer) noteUnheard(count int, first error) {
-	b.log.Error("messages sent without a callback failed", "count", count, "error", first)
+	b.log.Error("send_failed", "count", count, "error", first)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.unheard == 0 {

@@ -174,7 +174,7 @@ func (s *session) discard(err error) error {
 		s.dead = fmt.Errorf("producer: id %q: %w", s.id, ErrFenced)
 		err = fmt.Errorf("%w: %w", s.dead, err)
 	}
-	s.log.Warn("a transactional client failed", "id", s.id, "fenced", s.dead != nil, "error", err)
+	s.log.Warn("transactional_client_failed", "id", s.id, "fenced", s.dead != nil, "error", err)
 	return err
 }
 

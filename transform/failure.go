@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/kafka"
 	"github.com/sluice/sluice/internal/letter"
+	"github.com/sluice/sluice/internal/logs"
 	"github.com/sluice/sluice/internal/outgoing"
 )
 
@@ -65,7 +66,7 @@ func (l *loop) take(r *kgo.Record) bool {
 
 	trail := l.trail(r, t)
 	trail.Group, trail.FailedAt, trail.Cause = l.group, time.Now(), header.Shorten(t.cause.Error(), letter.CauseSizes[t.shortened])
-	m := letter.Forward(l.deadLetters, sluice.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}, trail)
+	m := letter.Forward(l.deadLetters, sluice.Record{Key: r.Key, Value: r.Value, Headers: r.Headers, Time: trail.Time}, trail)
 	if err := add(l.handling, txn, &l.letters, &m); err != nil {
 		l.letterRefused(r, t, err)
 		return false
@@ -76,10 +77,10 @@ func (l *loop) take(r *kgo.Record) bool {
 
 // trail is an input's history. Only the group's replay topic is trusted to tell of an earlier one.
 func (l *loop) trail(r *kgo.Record, t *trouble) header.Trail {
-	trail := header.Trail{Origin: positionOf(r)}
+	trail := header.Trail{Origin: positionOf(r), Time: r.Timestamp}
 	if r.Topic == l.replay {
 		if read, ok := header.ReadTrail(r.Headers); ok {
-			trail = header.Trail{Origin: read.Origin, Attempts: read.Attempts, Replayed: read.Replayed}
+			trail = header.Trail{Origin: read.Origin, Time: cmp.Or(read.Time, r.Timestamp), Attempts: read.Attempts, Replayed: read.Replayed}
 		}
 	}
 	if t != nil {
@@ -113,7 +114,7 @@ func (l *loop) fail(r *kgo.Record, err error) *trouble {
 		l.report(r, t, "record_failed")
 	case l.deadLetters == "":
 		t.wait, t.until = consumer.WaitOperator, now.Add(l.backoff.Longest())
-		l.report(r, t, "partition_blocked")
+		l.report(r, t, "lane_blocked")
 	case !permanent && !l.streak.Allows(now, now, l.backoff.Max):
 		t.wait, t.until = consumer.WaitBackoff, now.Add(l.backoff.Longest())
 		l.report(r, t, "routing_slowed")
@@ -154,15 +155,15 @@ func (l *loop) letterRefused(r *kgo.Record, t *trouble, err error) {
 	}
 	t.stalls++
 	t.refusal, t.until = err, time.Now().Add(l.backoff.Delay(t.stalls))
-	l.log.Error("routing_failed", "position", positionOf(r).String(), "error", err)
+	l.log.Error("routing_failed", logs.At(positionOf(r)), "error", err)
 }
 
 func (l *loop) report(r *kgo.Record, t *trouble, event string) {
 	level := slog.LevelWarn
-	if t.wait == consumer.WaitOperator {
+	if t.wait == consumer.WaitOperator || t.wait == consumer.WaitDependency {
 		level = slog.LevelError
 	}
-	l.log.Log(l.life, level, event, "position", positionOf(r).String(), "attempts", t.attempts, "error", t.cause, guard.Stack(t.cause))
+	l.log.Log(l.life, level, event, logs.At(positionOf(r)), "attempts", t.attempts, "error", t.cause, guard.Stack(t.cause))
 }
 
 // problem says why an input needs an operator's attention, if it does.

@@ -183,7 +183,7 @@ func TestWithoutDeadLettersARefusedOutputBlocksOnlyItsPartitionAndLoudly(t *test
 	})
 	oldest := run.Stats().Partitions[0].Oldest
 	require.Equal(t, []any{int64(2), consumer.WaitOperator}, []any{oldest.Offset, oldest.WaitsFor})
-	require.Contains(t, r.log.String(), "level=ERROR msg=partition_blocked")
+	require.Contains(t, r.log.String(), "level=ERROR msg=lane_blocked")
 
 	mended.Store(true)
 	r.finish()

@@ -63,7 +63,7 @@ func (s *stage[In, Out]) decode(ctx context.Context, r *kgo.Record, trail header
 	}
 	m, s.unused = &s.unused[0], s.unused[1:]
 	*m = consumer.Message[In]{
-		Key: r.Key, Headers: r.Headers, Time: r.Timestamp, Tombstone: r.Value == nil,
+		Key: r.Key, Headers: r.Headers, Time: trail.Time, Tombstone: r.Value == nil,
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset,
 		Origin: trail.Origin, Attempt: trail.Attempts + 1, Replayed: trail.Replayed,
 	}
@@ -76,7 +76,7 @@ func (s *stage[In, Out]) decode(ctx context.Context, r *kgo.Record, trail header
 		return m, nil
 	}
 	// The position is the origin, since a codec may choose by topic.
-	s.raw = sluice.Record{Position: m.Origin, Key: r.Key, Value: r.Value, Headers: r.Headers, Time: r.Timestamp}
+	s.raw = sluice.Record{Position: m.Origin, Key: r.Key, Value: r.Value, Headers: r.Headers, Time: trail.Time}
 	return m, s.codec.Decode(ctx, &s.raw, &m.Value)
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/health"
+	"github.com/sluice/sluice/internal/logs"
 )
 
 // Stats is a snapshot of a Transformer. The counts are totals since it was made.
@@ -160,7 +161,7 @@ func (l *loop) noteFetch(id topicPartition, p kgo.FetchTopicPartition) {
 	}
 	if next, ok := l.member.Client().CommittedOffsets()[id.topic][id.partition]; ok && next.Offset < first {
 		at := sluice.Position{Topic: id.topic, Partition: id.partition, Offset: next.Offset}
-		l.log.Error("records_expired_unread", "position", at.String(), "resumed_at", first)
+		l.log.Error("records_expired_unread", logs.At(at), "resumed_at", first)
 	}
 }
 
@@ -189,7 +190,7 @@ func (l *loop) monitor(ctx context.Context, client *kgo.Client) {
 		}
 		var news bool
 		l.status.update(func(s *status) {
-			news, s.unreachable = err != nil && s.unreachable == nil, err
+			news, s.unreachable = (err == nil) != (s.unreachable == nil), err
 			ends.Each(func(end kadm.ListedOffset) {
 				if end.Err == nil {
 					s.ends[topicPartition{end.Topic, end.Partition}] = end.Offset
@@ -202,8 +203,10 @@ func (l *loop) monitor(ctx context.Context, client *kgo.Client) {
 				return !ours || listed && end.Err == nil && end.Offset <= commit.Offset
 			})
 		})
-		if news {
+		if news && err != nil {
 			l.log.Error("kafka_failing", "error", err)
+		} else if news {
+			l.log.Info("kafka_recovered")
 		}
 	}
 }

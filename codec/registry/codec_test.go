@@ -104,7 +104,7 @@ func TestFormatsDoNotReadEachOther(t *testing.T) {
 
 func TestOnlyRegisterModeRegisters(t *testing.T) {
 	t.Parallel()
-	for _, mode := range []registry.Mode{registry.LookUp, registry.Newest} {
+	for _, mode := range []registry.Mode{registry.Lookup, registry.Newest} {
 		f := newFake(t)
 		cfg := customerConfig
 		cfg.Mode = mode

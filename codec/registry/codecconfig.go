@@ -57,8 +57,8 @@ type Mode int
 const (
 	// Register adds the schema and its references, unless they are there already.
 	Register Mode = iota
-	// LookUp fails unless the very same schema has been registered.
-	LookUp
+	// Lookup fails unless the very same schema has been registered.
+	Lookup
 	// Newest takes the subject's newest version that fits: an Avro schema with
 	// the same canonical form, alone or in a top-level union; a protobuf file
 	// that has the message; any JSON schema. It registers nothing.
@@ -93,7 +93,7 @@ func TopicRecordName(topic, name string, _ bool) string {
 func (c CodecConfig) sources() ([]source, error) {
 	switch {
 	case c.Mode < Register || c.Mode > Newest:
-		return nil, errors.New("registry: CodecConfig.Mode must be Register, LookUp or Newest")
+		return nil, errors.New("registry: CodecConfig.Mode must be Register, Lookup or Newest")
 	case c.Schema == "" && len(c.References) > 0:
 		return nil, errors.New("registry: CodecConfig.References is set without CodecConfig.Schema")
 	}

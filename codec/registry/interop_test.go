@@ -113,7 +113,7 @@ func requireSameAsPython(t *testing.T, client *registry.Client, records []sample
 	require.Len(t, records, 4*len(interopCases))
 	for _, s := range records {
 		interopCases[s.Case].check(t, client, s)
-		require.Equal(t, s, interopCases[s.Case].rewrite(t, client, registry.LookUp, s))
+		require.Equal(t, s, interopCases[s.Case].rewrite(t, client, registry.Lookup, s))
 	}
 }
 

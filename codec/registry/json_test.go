@@ -68,7 +68,7 @@ func TestJSONReferencesResolveByName(t *testing.T) {
 	client := newFake(t).client()
 	for _, tt := range []struct{ id, name string }{
 		{"", "limits.json"},
-		{"", "../shared/my limits.json"},
+		{"", "../common/my limits.json"},
 		{"", "https://schemas.invalid/limits.json"},
 		{"", "urn:shop:limits"},
 		{`"$id": "https://schemas.invalid/v1/main.json",`, "./limits.json"},

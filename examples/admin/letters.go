@@ -16,6 +16,7 @@ func filterFlags(flags *flag.FlagSet, topic *string, f *dlq.Filter) {
 	flags.StringVar(topic, "topic", "", "the dead-letter topic")
 	flags.StringVar(&f.Group, "group", "", "only letters that this group failed")
 	flags.StringVar(&f.Cause, "cause", "", "only letters whose error contains this `text`")
+	flags.StringVar(&f.ID, "id", "", "only letters with this message `id`")
 	flags.Func("key", "only letters with this `key`", func(s string) error { f.Key = []byte(s); return nil })
 	flags.Func("since", "only letters that failed at or after a `time`: "+timeForms, func(s string) (err error) {
 		f.Since, err = parseTime(s)
@@ -84,7 +85,7 @@ func showLetter(ctx context.Context, flags *flag.FlagSet, args []string) error {
 		if l.Origin.Topic != "" {
 			fmt.Fprintf(table, "origin\t%s\ngroup\t%s\n", demo.Escape(l.Origin.String()), demo.Escape(l.Group))
 			fmt.Fprintf(table, "failed\t%s\nattempts\t%d\n", l.FailedAt.UTC().Format(time.RFC3339), l.Attempts)
-			fmt.Fprintf(table, "failed a replay\t%t\ncause\t%s\n", l.Replayed, demo.Escape(l.Cause))
+			fmt.Fprintf(table, "failed a replay\t%t\ncause\t%s\n", l.FailedAgain, demo.Escape(l.Cause))
 		}
 		for _, h := range l.Record.Headers {
 			fmt.Fprintf(table, "header\t%s: %s\n", demo.Escape(h.Key), escape(h.Value))
@@ -109,6 +110,6 @@ func replayLetters(ctx context.Context, flags *flag.FlagSet, args []string) erro
 	if cfg.DryRun {
 		verb = "would replay"
 	}
-	fmt.Printf("%s: %d, replayed before: %d\n", verb, report.Replayed, report.Earlier)
+	fmt.Printf("%s: %d, replayed before: %d\n", verb, report.Replayed, report.AlreadyReplayed)
 	return err
 }

@@ -25,7 +25,7 @@ func TestPrometheusTextShowsTheWorkload(t *testing.T) {
 		"messaging_process_duration_seconds_count" + positive,
 		"sluice_consumer_duplicates_total" + positive,
 		"sluice_consumer_retries_total" + positive,
-		"sluice_consumer_dead_letters_total" + positive,
+		"sluice_consumer_dead_lettered_total" + positive,
 		`sluice_queue_depth\{.*"ready".*\} [1-9]`,
 		`sluice_consumer_lag\{.*partition_id="1".*\} \d`,
 		`sluice_consumer_oldest_unfinished_age_seconds\{.*\} \d`,

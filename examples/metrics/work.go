@@ -43,7 +43,7 @@ func work(ctx context.Context, telemetry *otelsluice.Telemetry, file string, eve
 		return err
 	}
 	defer stopRedis()
-	broker, err := exchange.New(ctx, redis, exchange.Config{Namespace: name})
+	broker, err := exchange.New(redis, exchange.Config{Namespace: name})
 	if err != nil {
 		return err
 	}

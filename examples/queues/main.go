@@ -52,7 +52,7 @@ func run(ctx context.Context, out io.Writer, timeout time.Duration) (err error) 
 		return err
 	}
 	defer env.Close()
-	broker, err := exchange.New(ctx, env.Redis, exchange.Config{Namespace: env.Name("demo")})
+	broker, err := exchange.New(env.Redis, exchange.Config{Namespace: env.Name("demo")})
 	if err != nil {
 		return err
 	}

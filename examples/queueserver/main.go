@@ -76,7 +76,7 @@ func (o options) run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer disconnect()
-	broker, err := exchange.New(ctx, client, exchange.Config{Namespace: o.namespace})
+	broker, err := exchange.New(client, exchange.Config{Namespace: o.namespace})
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package exchangehttp_test
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"log"
@@ -17,7 +16,7 @@ func Example() {
 	env, err := sluicetest.Start()
 	check(err)
 	defer env.Close()
-	broker, err := exchange.New(context.Background(), env.Redis, exchange.Config{Namespace: env.Name("example")})
+	broker, err := exchange.New(env.Redis, exchange.Config{Namespace: env.Name("example")})
 	check(err)
 
 	handler, err := exchangehttp.New(broker, exchangehttp.Config{})

@@ -149,7 +149,7 @@ func (h *Handler) explain(r *http.Request, err error) *failure {
 		}
 	}
 	if r.Context().Err() == nil {
-		h.config.Logger.ErrorContext(r.Context(), "a queue request failed", "route", r.URL.Path, "error", err)
+		h.config.Logger.ErrorContext(r.Context(), "request_failed", "route", r.URL.Path, "error", err)
 	}
 	if sluice.IsUnavailable(err) {
 		return &failure{http.StatusServiceUnavailable, "the queue store is unavailable; the request may or may not have taken effect"}

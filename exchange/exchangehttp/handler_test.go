@@ -35,7 +35,7 @@ func newAPI(t testing.TB, config exchangehttp.Config) api {
 }
 
 func newAPIOn(t testing.TB, client rueidis.Client, namespace string, config exchangehttp.Config) api {
-	broker, err := exchange.New(testkit.Context(t), client, exchange.Config{Namespace: namespace})
+	broker, err := exchange.New(client, exchange.Config{Namespace: namespace})
 	require.NoError(t, err)
 	handler, err := exchangehttp.New(broker, config)
 	require.NoError(t, err)

@@ -3,14 +3,10 @@ package main
 import (
 	"context"
 	"errors"
-	"regexp"
-	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/rueidis"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/exchange"
 )
@@ -52,26 +48,13 @@ type cycle func(bodies [][]byte, done func(n int)) error
 
 // share has the clients call send with the trial's bodies, in batches.
 func (t *trial) share(batch int, send func(bodies [][]byte) error) error {
-	var clients errgroup.Group
-	var next atomic.Int64
-	for range queueClients {
-		clients.Go(func() error {
-			for {
-				from := int(next.Add(int64(batch))) - batch
-				if from >= t.records {
-					return nil
-				}
-				bodies := make([][]byte, min(batch, t.records-from))
-				for i := range bodies {
-					bodies[i] = queueBody(from + i)
-				}
-				if err := send(bodies); err != nil {
-					return err
-				}
-			}
-		})
-	}
-	return clients.Wait()
+	return share(queueClients, t.records, batch, func(first, count int) error {
+		bodies := make([][]byte, count)
+		for i := range bodies {
+			bodies[i] = queueBody(first + i)
+		}
+		return send(bodies)
+	})
 }
 
 func cycled(batch int, open func(context.Context, *trial) (cycle, error)) contestant {
@@ -87,7 +70,7 @@ func cycled(batch int, open func(context.Context, *trial) (cycle, error)) contes
 }
 
 func cycleSluice(ctx context.Context, t *trial) (cycle, error) {
-	broker, err := exchange.New(ctx, t.Redis, exchange.Config{})
+	broker, err := exchange.New(t.Redis, exchange.Config{})
 	if err != nil {
 		return nil, err
 	}
@@ -152,14 +135,7 @@ func cycleStreams(ctx context.Context, t *trial) (cycle, error) {
 // before the last tasks are deleted, which favours asynq.
 func runAsynq(servers int) contestant {
 	return onScratch(func(ctx context.Context, t *trial) (score, error) {
-		info, err := t.Redis.Do(ctx, t.Redis.B().ClientInfo().Build()).ToString()
-		if err != nil {
-			return 0, err
-		}
-		option := asynq.RedisClientOpt{Addr: t.RedisOption.InitAddress[0], PoolSize: 2 * queueClients}
-		if option.DB, err = strconv.Atoi(selectedDB.FindStringSubmatch(info)[1]); err != nil {
-			return 0, err
-		}
+		option := asynq.RedisClientOpt{Addr: t.RedisOption.InitAddress[0], DB: t.RedisOption.SelectDB, PoolSize: 2 * queueClients}
 		got := newTally(t.records)
 		for range servers {
 			server := asynq.NewServer(option, asynq.Config{
@@ -176,7 +152,7 @@ func runAsynq(servers int) contestant {
 		client := asynq.NewClient(option)
 		defer client.Close()
 		got.start()
-		err = t.share(1, func(bodies [][]byte) error {
+		err := t.share(1, func(bodies [][]byte) error {
 			_, err := client.EnqueueContext(ctx, asynq.NewTask("bench", bodies[0]))
 			return err
 		})
@@ -186,5 +162,3 @@ func runAsynq(servers int) contestant {
 		return got.score(t.records, errors.Join(err, ctx.Err()))
 	})
 }
-
-var selectedDB = regexp.MustCompile(` db=(\d+)`)

@@ -20,6 +20,7 @@ func (t *trial) scratchRedis(ctx context.Context) (_ rueidis.Client, flush func(
 			return nil, nil, fmt.Errorf("the benchmark needs a standalone Redis: %w", err)
 		}
 		if keys, err := client.Do(ctx, client.B().Dbsize().Build()).AsInt64(); err == nil && keys == 0 {
+			t.RedisOption = option
 			return client, func() {
 				client.Do(context.Background(), client.B().Flushdb().Sync().Build())
 				client.Close()

@@ -104,7 +104,7 @@ func (o *kafkaObserver) create(ctx context.Context) (err error) {
 		}
 		routes := router.Routes(o.Name)
 		o.read = append(o.read[:1], routes.Retry...)
-		o.created = slices.Concat(o.created, routes.Retry, []string{routes.DeadLetter, routes.Replay})
+		o.created = slices.Concat(o.created, routes.Retry, []string{routes.DeadLetters, routes.Replay})
 	}
 	if o.cluster, err = o.admin.Metadata(ctx, o.created...); err != nil {
 		return err

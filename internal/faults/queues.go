@@ -23,7 +23,7 @@ const (
 )
 
 func (p plan) broker(ctx context.Context, client rueidis.Client) (*exchange.Broker, error) {
-	return exchange.New(ctx, client, exchange.Config{Namespace: p.Name})
+	return exchange.New(client, exchange.Config{Namespace: p.Name})
 }
 
 func (p plan) queueNames() (list []string) {

@@ -16,6 +16,7 @@ const (
 	ID = prefix + "id"
 
 	Origin   = prefix + "origin"
+	Time     = prefix + "time"
 	Group    = prefix + "group"
 	Attempts = prefix + "attempts"
 	FailedAt = prefix + "failed-at"
@@ -35,6 +36,7 @@ const timeLayout = "2006-01-02T15:04:05.000Z07:00"
 // Trail is the history of a routed record. Zero fields are not written.
 type Trail struct {
 	Origin   sluice.Position
+	Time     time.Time // the origin's timestamp
 	Group    string
 	Attempts int
 	FailedAt time.Time
@@ -61,6 +63,8 @@ func ReadTrail(h sluice.Headers) (t Trail, ok bool) {
 			t.Replayed = string(header.Value) == "true"
 		case FailedAt:
 			t.FailedAt, _ = time.Parse(time.RFC3339, string(header.Value))
+		case Time:
+			t.Time, _ = time.Parse(time.RFC3339, string(header.Value))
 		case Due:
 			t.Due, _ = time.Parse(time.RFC3339, string(header.Value))
 		case Attempts:
@@ -74,7 +78,7 @@ func ReadTrail(h sluice.Headers) (t Trail, ok bool) {
 
 // Write returns a copy of h with t in place of any earlier trail.
 func (t Trail) Write(h sluice.Headers) sluice.Headers {
-	const mostHeaders = 7
+	const mostHeaders = 8
 	h = slices.Grow(Strip(h), mostHeaders)
 	text := make([]byte, 0, 192) // the values, one after another
 	add := func(key string, longer []byte) {
@@ -84,6 +88,9 @@ func (t Trail) Write(h sluice.Headers) sluice.Headers {
 	}
 	if t.Origin.Topic != "" {
 		add(Origin, append(text, t.Origin.String()...))
+	}
+	if !t.Time.IsZero() {
+		add(Time, t.Time.UTC().AppendFormat(text, timeLayout))
 	}
 	add(Group, append(text, t.Group...))
 	if t.Attempts > 0 {
@@ -110,7 +117,7 @@ func Strip(h sluice.Headers) sluice.Headers {
 	kept := sluice.Headers{}
 	for _, header := range h {
 		switch header.Key {
-		case Origin, Group, Attempts, FailedAt, Cause, Due, Replayed, Letter:
+		case Origin, Time, Group, Attempts, FailedAt, Cause, Due, Replayed, Letter:
 		default:
 			kept = append(kept, header)
 		}

@@ -19,6 +19,7 @@ var (
 	trail  = header.Trail{
 		Origin: sluice.Position{Topic: "orders", Partition: 2, Offset: 41},
 		Group:  "billing", Attempts: 3, FailedAt: failed, Cause: "card declined", Due: failed.Add(time.Minute), Replayed: true,
+		Time:   failed.Add(-time.Hour),
 		Letter: sluice.Position{Topic: "orders-dlq", Offset: 7},
 	}
 )

@@ -46,7 +46,8 @@ func ReplayTopic(deadLetters, group string) string { return GroupTopic(deadLette
 var CauseSizes = [...]int{header.MaxCause, 100, 0}
 
 // Forward is a copy of a record with a new trail. It gets a new timestamp too,
-// or the topic's retention would count from the old one.
+// or the topic's retention would count from the old one, which goes in the trail.
 func Forward(topic string, r sluice.Record, trail header.Trail) producer.Message[[]byte] {
+	trail.Time = r.Time
 	return producer.Message[[]byte]{Topic: topic, Key: r.Key, Value: r.Value, Tombstone: r.Value == nil, Headers: trail.Write(r.Headers)}
 }

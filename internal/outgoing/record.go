@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/guard"
 	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/kafka"
+	"github.com/sluice/sluice/internal/logs"
 )
 
 // Message has the fields of producer.Message, so that either converts to the other.
@@ -184,6 +185,6 @@ func Notify(log *slog.Logger, f func(sluice.Position, error), at sluice.Position
 		return nil
 	}()
 	if err != nil {
-		log.Error("a producer's callback panicked", "position", at.String(), "error", err, guard.Stack(err))
+		log.Error("callback_panicked", logs.At(at), "error", err, guard.Stack(err))
 	}
 }
