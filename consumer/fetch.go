@@ -5,8 +5,6 @@ import (
 	"errors"
 	"hash/maphash"
 	"log/slog"
-	"sync"
-	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -18,36 +16,6 @@ import (
 	"github.com/sluice/sluice/internal/schedule"
 	"github.com/sluice/sluice/internal/track"
 )
-
-// pollGate keeps assignments from changing between a poll and the lookup of the
-// partitions that it returned. Otherwise records fetched under one assignment
-// could be taken for the start of the next, and those before them be skipped.
-type pollGate struct {
-	queue, held sync.Mutex // queue keeps the poller from barging back in
-	interrupt   atomic.Pointer[context.CancelFunc]
-}
-
-// enter is for the poller. The context that it returns ends when someone waits.
-func (g *pollGate) enter(ctx context.Context) (_ context.Context, leave func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	g.queue.Lock()
-	defer g.queue.Unlock()
-	g.held.Lock()
-	g.interrupt.Store(&cancel)
-	return ctx, func() { cancel(); g.held.Unlock() }
-}
-
-// between runs f between two polls.
-func (g *pollGate) between(f func()) {
-	g.queue.Lock()
-	defer g.queue.Unlock()
-	if cancel := g.interrupt.Load(); cancel != nil {
-		(*cancel)()
-	}
-	g.held.Lock()
-	defer g.held.Unlock()
-	f()
-}
 
 // poller is the goroutine that moves fetched records into lanes.
 type poller struct {
@@ -72,9 +40,10 @@ type delivery struct {
 func (e *engine) pollUntil(ctx context.Context) error {
 	p := poller{engine: e, seed: maphash.MakeSeed(), average: 4096}
 	for ctx.Err() == nil {
+		behind := map[*partition]bool{} // a poll can deliver twice for one, and must leave no gap
 		for _, d := range p.next(ctx) {
-			if d.to != nil && len(d.Records) > 0 {
-				p.ingest(ctx, d)
+			if d.to != nil && !behind[d.to] && !p.ingest(ctx, d) {
+				behind[d.to] = true
 			}
 			if err := p.fetchFailed(d); err != nil {
 				return err
@@ -120,16 +89,16 @@ func (p *poller) next(ctx context.Context) (deliveries []delivery) {
 	return deliveries
 }
 
-// ingest adds a delivery to its partition, a chunk at a time.
-func (p *poller) ingest(ctx context.Context, d delivery) {
+// ingest adds a delivery to its partition, a chunk at a time, and reports whether it added all.
+func (p *poller) ingest(ctx context.Context, d delivery) bool {
 	for records := d.Records; len(records) > 0; {
 		room, finished, ok := p.expect(d, records[0])
 		if !ok {
-			return
+			return false
 		}
 		if room <= 0 {
 			p.refetch(d.to, records[0].Offset)
-			return
+			return false
 		}
 		n, broken := p.choose(d.to, records, min(room, chunkBytes), finished)
 		c := newChunk(d.to, p.kept)
@@ -137,7 +106,7 @@ func (p *poller) ingest(ctx context.Context, d delivery) {
 			c.size += len(c.entries) * laneCost
 		}
 		if p.order == ByKey && !p.hashKeys(ctx, c, broken) {
-			return
+			return false
 		}
 		p.admit(c, track.Range{From: records[0].Offset, To: records[n-1].Offset + 1}, records[0].LeaderEpoch, broken)
 		p.average = c.size/n + 1
@@ -147,6 +116,7 @@ func (p *poller) ingest(ctx context.Context, d delivery) {
 		}
 		records = records[n:]
 	}
+	return true
 }
 
 // expect prepares a partition for the records from first on. It returns the room

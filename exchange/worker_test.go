@@ -148,7 +148,7 @@ func (suite) EachKindOfFailureHasItsOutcome(t *testing.T, f *fixture) {
 	require.ElementsMatch(t,
 		[]string{"1: failed", "2: panic: boom", "3: invalid", "4: context deadline exceeded", "not JSON: decoding JSON"},
 		each(f.receive(dead), func(d Delivery) string { return d.ID + ": " + strings.Split(d.DeadReason, ": invalid char")[0] }))
-	require.Equal(t, 5, strings.Count(f.log.String(), "level=ERROR"))
+	require.Equal(t, 5, strings.Count(f.log.String(), "msg=dead_lettered"))
 	require.Contains(t, f.log.String(), "stack=")
 }
 
