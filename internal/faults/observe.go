@@ -123,7 +123,9 @@ func (o *kafkaObserver) sampleUntil(ctx context.Context) {
 	for after := o.clock.now(); backoff.Sleep(ctx, 100*time.Millisecond) == nil; {
 		attempt, cancel := context.WithTimeout(ctx, time.Second)
 		asked := o.clock.now()
-		offsets, err := o.admin.FetchOffsets(attempt, o.Name)
+		// As members ask. Otherwise a coordinator that has just moved answers from
+		// a high watermark that has yet to catch up, and commits seem to fall.
+		offsets, err := o.admin.FetchOffsets(kadm.RequireStable(attempt), o.Name)
 		cancel()
 		if err == nil && offsets.Error() == nil {
 			seen := o.clock.now()
