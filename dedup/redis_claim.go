@@ -204,11 +204,7 @@ type finding struct {
 // inspect reads the state at each spot. The time was taken before the reads, so
 // a claim that is found Absent had lapsed before its receipt was looked for.
 func (s *Redis) inspect(ctx context.Context, now instant, spots []spot) ([]finding, error) {
-	cmds := make(rueidis.Commands, len(spots))
-	for i, at := range spots {
-		cmds[i] = s.client.B().Hget().Key(at.key).Field(at.field).Build()
-	}
-	replies, err := s.pipeline(ctx, cmds)
+	replies, err := s.pipeline(ctx, s.reads(spots))
 	if err != nil {
 		return nil, err
 	}
@@ -239,6 +235,14 @@ func (s *Redis) inspect(ctx context.Context, now instant, spots []spot) ([]findi
 		}
 	}
 	return found, nil
+}
+
+func (s *Redis) reads(spots []spot) rueidis.Commands {
+	cmds := make(rueidis.Commands, len(spots))
+	for i, at := range spots {
+		cmds[i] = s.client.B().Hget().Key(at.key).Field(at.field).Build()
+	}
+	return cmds
 }
 
 // swap is a compare-and-set on one field.

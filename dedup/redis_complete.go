@@ -15,9 +15,13 @@ import (
 func (s *Redis) Complete(ctx context.Context, claims []Claim) error {
 	const doing = "marking ids done"
 	if deadline, ok := s.receiptDeadline(claims); ok && time.Now().Before(deadline) {
-		err := s.call(ctx, doing, func(ctx context.Context, _ instant) error { return s.writeReceipt(ctx, claims) })
+		var stand bool
+		err := s.call(ctx, doing, func(ctx context.Context, _ instant) (err error) {
+			stand, err = s.writeReceipt(ctx, claims)
+			return err
+		})
 		// A late receipt may have been missed by someone taking over, so it does not count.
-		if err != nil || time.Now().Before(deadline) {
+		if err != nil || stand && time.Now().Before(deadline) {
 			return err
 		}
 	}
@@ -72,18 +76,32 @@ func (s *Redis) receiptDeadline(claims []Claim) (deadline time.Time, ok bool) {
 	return deadline.Add(-s.cfg.Lease / 2), true
 }
 
-var appendReceipt = rueidis.NewLuaScript(`
-redis.call('APPEND', KEYS[1], ARGV[1])
-return redis.call('PEXPIRE', KEYS[1], ARGV[2])`)
+const appendReceipt = `redis.call('APPEND', KEYS[1], ARGV[1]) return redis.call('PEXPIRE', KEYS[1], ARGV[2])`
 
-func (s *Redis) writeReceipt(ctx context.Context, claims []Claim) error {
+// writeReceipt also reports whether the claims still stand, since a receipt marks
+// nothing without them. It reads a sample: a server that was emptied has lost the
+// first that it was sent, and one that failed over the last.
+func (s *Redis) writeReceipt(ctx context.Context, claims []Claim) (stand bool, err error) {
+	each := 2
+	if s.cluster {
+		each = min(16, len(claims)/2) // to reach several nodes
+	}
+	sample := slices.Concat(claims[:each], claims[len(claims)-each:])
+	cmds := s.reads(locate(s.prefix, sample))
 	batch, r := claims[0].Token.Batch, newReceipt(claims)
-	args := []string{string(r), strconv.FormatInt(s.cfg.TTL.Milliseconds(), 10)}
-	if err := appendReceipt.Exec(ctx, s.client, []string{receiptKey(s.prefix, batch)}, args).Error(); err != nil {
-		return err
+	cmds = append(cmds, s.client.B().Eval().Script(appendReceipt).Numkeys(1).Key(receiptKey(s.prefix, batch)).
+		Arg(string(r), strconv.FormatInt(s.cfg.TTL.Milliseconds(), 10)).Build())
+	replies, err := s.pipeline(ctx, cmds)
+	if err != nil {
+		return false, err
 	}
 	s.receipts.put(batch, r)
-	return nil
+	for i := range sample {
+		if text, _ := replies[i].ToString(); !value(text).isClaim() || value(text).token() != sample[i].Token {
+			return false, nil
+		}
+	}
+	return true, nil
 }
 
 // readReceipts fetches the receipt of each batch that made one of the claims.

@@ -282,3 +282,15 @@ func TestAWrongConfigNamesItsField(t *testing.T) {
 	_, err := dedup.NewMemory(dedup.MemoryConfig{MaxIDs: -1})
 	assert.ErrorContains(t, err, "MemoryConfig.MaxIDs")
 }
+
+func TestABatchIsMarkedThoughRedisLostItsClaims(t *testing.T) {
+	t.Parallel()
+	env := sluicetest.NewInProcess(t)
+	store, claims := newStore(t, env.Redis, dedup.RedisConfig{}), bid(40)
+	require.NoError(t, store.Claim(t.Context(), claims))
+	env.FakeRedis.FlushAll()
+	require.NoError(t, store.Complete(t.Context(), claims))
+	again := bid(40)
+	require.NoError(t, store.Claim(t.Context(), again))
+	requireStates(t, dedup.Done, again)
+}
