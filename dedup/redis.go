@@ -22,7 +22,7 @@ type RedisConfig struct {
 	// Prefix starts every key. Stores share ids exactly when they share it.
 	// The default is "sluice:dedup".
 	Prefix string
-	// TTL is how long a done id is remembered, at about 45 bytes of Redis each.
+	// TTL is how long a done id is remembered, at under 50 bytes of Redis each.
 	// It must outlast the longest gap between two copies. The default is 24 hours.
 	TTL time.Duration
 	// Lease is how long a claim lasts unless renewed: how long the ids of a

@@ -261,7 +261,7 @@ if current == new then
 	return 1 -- this swap has been sent before
 elseif not current then
 	if orAbsent ~= 'true' then return 0 end
-elseif current ~= old and not (#current == 19 and string.sub(current, 10) == old) then
+elseif current ~= old and not (#current == 16 and string.sub(current, 7) == old) then
 	return 0
 elseif notBefore > 0 then
 	local time = redis.call('TIME')

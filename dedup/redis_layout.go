@@ -21,9 +21,7 @@ const (
 	fieldSize = 12
 	doneSize  = 4
 	tokenSize = 10
-	claimSize = doneSize + 5 + tokenSize
-
-	leaseTick = 10 * time.Millisecond
+	claimSize = doneSize + 2 + tokenSize
 )
 
 // spot is where a key lives.
@@ -55,18 +53,18 @@ func writeHashKey(text *strings.Builder, prefix string, hash int) {
 	text.Write([]byte{'{', hex[g>>8], hex[g>>4&15], hex[g&15], '}', ':', hex[h>>4], hex[h&15]})
 }
 
-// value is a field's content. Every value begins with the second at which it
-// expires. A done mark is just that; a claim goes on with the end of its lease
-// and its token. Values carry their times so that processes need not agree on them.
+// value is a field's content. A done mark is the second at which it expires. A claim
+// is the second at which its lease ends, how long it is kept after that, and its
+// token. Values carry their times so that processes need not agree on them.
 type value string
 
 // released has always expired. Deleting the field instead could empty its hash,
 // which would lose the hash's expiry.
 const released value = "\x00\x00\x00\x00"
 
-func doneValue(expires time.Time) value { return value(appendExpiry(nil, expires)) }
+func doneValue(expires time.Time) value { return value(appendSecond(nil, expires)) }
 
-func appendExpiry(b []byte, t time.Time) []byte {
+func appendSecond(b []byte, t time.Time) []byte {
 	return binary.BigEndian.AppendUint32(b, uint32(t.Unix()+1))
 }
 
@@ -74,10 +72,13 @@ func appendExpiry(b []byte, t time.Time) []byte {
 type claimValues string
 
 func newClaimValues(claims []Claim, leaseEnd time.Time, ttl time.Duration) claimValues {
-	ticks := leaseEnd.UnixMilli()/leaseTick.Milliseconds() + 1
-	// A receipt can turn a claim into a done mark, so it must last as long as one.
-	head := append(appendExpiry(make([]byte, 0, claimSize), leaseEnd.Add(ttl)), byte(ticks>>32))
-	head = binary.BigEndian.AppendUint32(head, uint32(ticks))
+	// A receipt can turn a claim into a done mark, so it is kept as long as one. The
+	// seconds are 12 bits, rounded up, and a power of 4 to multiply them by.
+	seconds, power := (ttl+time.Second-1)/time.Second, uint16(0)
+	for ; seconds >= 1<<12; power++ {
+		seconds = (seconds + 3) / 4
+	}
+	head := binary.BigEndian.AppendUint16(appendSecond(make([]byte, 0, claimSize), leaseEnd), power<<12|uint16(seconds))
 	var text strings.Builder
 	text.Grow(len(claims) * claimSize)
 	for i := range claims {
@@ -93,12 +94,17 @@ func (v value) isClaim() bool { return len(v) == claimSize }
 
 // live reports whether v is well formed and has not expired.
 func (v value) live(now time.Time) bool {
-	return (len(v) == doneSize || v.isClaim()) && int64(bigEndian(v[:doneSize])) > now.Unix()
+	var kept uint64
+	if v.isClaim() {
+		packed := bigEndian(v[doneSize : doneSize+2])
+		kept = packed & 0xfff << (2 * (packed >> 12))
+	} else if len(v) != doneSize {
+		return false
+	}
+	return int64(bigEndian(v[:doneSize])+kept) > now.Unix()
 }
 
-func (v value) leaseEnd() time.Time {
-	return time.UnixMilli(int64(bigEndian(v[doneSize:claimSize-tokenSize])) * leaseTick.Milliseconds())
-}
+func (v value) leaseEnd() time.Time { return time.Unix(int64(bigEndian(v[:doneSize])), 0) }
 
 func (v value) tokenBytes() string { return string(v[claimSize-tokenSize:]) }
 

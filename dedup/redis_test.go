@@ -178,10 +178,12 @@ func TestSweepingDropsExpiredIDsAndKeepsThoseOfALongerTTL(t *testing.T) {
 	_, client := ownRedis(t)
 	ctx := t.Context()
 	lasting := newStore(t, client, dedup.RedisConfig{})
-	requireRan(t, true, lasting, key)
+	claims := bid(40)
+	require.NoError(t, lasting.Claim(ctx, claims))
+	require.NoError(t, lasting.Complete(ctx, claims))
 	hash, err := client.Do(ctx, client.B().Keys().Pattern("*}:??").Build()).AsStrSlice()
 	require.NoError(t, err)
-	require.Len(t, hash, 1)
+	require.Len(t, hash, 40)
 	// An id that expired in 1970, in a hash that has lost its expiry.
 	require.NoError(t, client.Do(ctx, client.B().Hset().Key(hash[0]).FieldValue().FieldValue("old", "\x00\x00\x00\x01").Build()).Error())
 	require.NoError(t, client.Do(ctx, client.B().Persist().Key(hash[0]).Build()).Error())
@@ -191,7 +193,9 @@ func TestSweepingDropsExpiredIDsAndKeepsThoseOfALongerTTL(t *testing.T) {
 		n, _ := client.Do(ctx, client.B().Hlen().Key(hash[0]).Build()).AsInt64()
 		return n == 1
 	})
-	requireRan(t, false, brief, key)
+	for _, c := range claims {
+		requireRan(t, false, brief, c.Key)
+	}
 	life, err := client.Do(ctx, client.B().Ttl().Key(hash[0]).Build()).AsInt64()
 	require.NoError(t, err)
 	assert.Greater(t, life, int64(23*60*60))
@@ -260,13 +264,11 @@ func TestVersion1IsWrittenAndRead(t *testing.T) {
 			if field != "" {
 				got = env.FakeRedis.HGet(key, unhex(field))
 			}
-			// The low bytes of the times depend on how long the calls took.
+			// The low byte of the time depends on how long the calls took.
 			want, have := []byte(unhex(want)), []byte(got)
 			require.Len(t, have, len(want), key)
-			for _, low := range []int{3, 7, 8} {
-				if field != "" && low < len(want) {
-					have[low] = want[low]
-				}
+			if field != "" {
+				have[3] = want[3]
 			}
 			assert.Equal(t, want, have, key)
 		}

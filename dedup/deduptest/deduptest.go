@@ -142,7 +142,7 @@ var tests = []struct {
 		b := t.claim(t.bid(), dedup.Acquired)
 		t.do(t.store.Complete, b)
 		t.do(t.store.Release, a)
-		time.Sleep(time.Until(b[0].Until) + short/4)
+		time.Sleep(time.Until(b[0].Until) + short*3/4) // a store may round a lease up
 		t.claim(t.bid(), dedup.Done)
 	}},
 	{"ALateSuccessCountsOverATakeover", long, short, func(t *trial) {

@@ -41,7 +41,7 @@ func remembering(open func(*trial, time.Duration) (marker, func(), error), batch
 	return onScratch(func(ctx context.Context, t *trial) (score, error) {
 		ttl, pace := 24*time.Hour, rate.NewLimiter(rate.Inf, 0)
 		if laps > 1 {
-			ttl = time.Duration(t.records/80_000+1) * time.Second
+			ttl = time.Duration(t.records/100_000+1) * time.Second
 			pace = rate.NewLimiter(rate.Limit(float64(t.records)/ttl.Seconds()), max(batch, t.records/100))
 		}
 		before, err := t.redisBytes(ctx)
