@@ -22,7 +22,7 @@ const (
 	deadQueue = "dead"
 )
 
-func (p plan) broker(ctx context.Context, client rueidis.Client) (*exchange.Broker, error) {
+func (p plan) broker(client rueidis.Client) (*exchange.Broker, error) {
 	return exchange.New(client, exchange.Config{Namespace: p.Name})
 }
 
@@ -33,8 +33,8 @@ func (p plan) queueNames() (list []string) {
 	return list
 }
 
-func (p *player) publisher(ctx context.Context) (sender, error) {
-	broker, err := p.broker(context.WithoutCancel(ctx), p.redis)
+func (p *player) publisher(context.Context) (sender, error) {
+	broker, err := p.broker(p.redis)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (p *player) publisher(ctx context.Context) (sender, error) {
 }
 
 func (p *player) workQueues(ctx context.Context) error {
-	broker, err := p.broker(context.WithoutCancel(ctx), p.redis)
+	broker, err := p.broker(p.redis)
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func observeQueues(ctx context.Context, p plan, at endpoints) (_ observer, err e
 }
 
 func (o *queueObserver) create(ctx context.Context) (err error) {
-	if o.broker, err = o.plan.broker(ctx, o.client); err != nil {
+	if o.broker, err = o.plan.broker(o.client); err != nil {
 		return err
 	}
 	configs := []exchange.QueueConfig{{Name: deadQueue}}
