@@ -28,7 +28,6 @@ type options struct {
 	rounds      int
 	scale       float64
 	json        bool
-	chart       string
 	profileDir  string
 	contestants string
 }
@@ -39,8 +38,8 @@ func main() {
 	flag.IntVar(&o.rounds, "rounds", 5, "measurements of each contestant")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply the workloads' sizes by this")
 	quick := flag.Bool("quick", false, "three rounds at a tenth of the size, which takes a few minutes")
-	flag.BoolVar(&o.json, "json", false, "print a JSON line for each row in place of the table")
-	flag.StringVar(&o.chart, "chart", "", "also draw the ratios in this SVG `file`")
+	flag.BoolVar(&o.json, "json", false, "print a JSON line for each row, and the table on stderr")
+	draw := flag.Bool("chart", false, "measure nothing: read the JSON lines of earlier runs on stdin, and draw them as SVG")
 	flag.StringVar(&o.profileDir, "profile", "", "write CPU, allocation and mutex profiles of each contestant to this `directory`")
 	flag.StringVar(&o.contestants, "contestants", "", "run only the contestants whose names contain this `text`")
 	flag.Parse()
@@ -55,6 +54,8 @@ func main() {
 		if err = json.Unmarshal([]byte(text), &j); err == nil {
 			err = j.runHere(ctx)
 		}
+	} else if *draw {
+		err = chart(os.Stdout, os.Stdin)
 	} else {
 		err = o.run(ctx)
 	}
@@ -92,13 +93,8 @@ func (o options) run(ctx context.Context) error {
 	if len(results) == 0 {
 		return fmt.Errorf("no row starts with %q", o.only)
 	}
-	if o.chart != "" {
-		if err := os.WriteFile(o.chart, chart(results), 0o644); err != nil {
-			return err
-		}
-	}
 	if o.json {
-		return printJSON(os.Stdout, results)
+		return errors.Join(printTable(os.Stderr, results), printJSON(os.Stdout, results))
 	}
 	return printTable(os.Stdout, results)
 }

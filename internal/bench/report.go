@@ -105,17 +105,20 @@ func printTable(out io.Writer, results []comparison) error {
 	return w.Flush()
 }
 
+// jsonLine is a row's result. Theirs and Ratio are null if it was not measured.
+type jsonLine struct {
+	Row    string   `json:"row"`
+	Ours   score    `json:"ours"`
+	Theirs *score   `json:"theirs"`
+	Ratio  *float64 `json:"ratio"`
+	Target float64  `json:"target,omitempty"`
+	Unit   string   `json:"unit"`
+	Peer   string   `json:"peer"`
+}
+
 func printJSON(out io.Writer, results []comparison) error {
 	for _, c := range results {
-		line := struct {
-			Row    string   `json:"row"`
-			Ours   score    `json:"ours"`
-			Theirs *score   `json:"theirs"`
-			Ratio  *float64 `json:"ratio"`
-			Target float64  `json:"target,omitempty"`
-			Unit   string   `json:"unit"`
-			Peer   string   `json:"peer"`
-		}{Row: c.name, Ours: c.our.median.Score, Target: c.target, Unit: c.unit, Peer: c.others[0].name}
+		line := jsonLine{Row: c.name, Ours: c.our.median.Score, Target: c.target, Unit: c.unit, Peer: c.others[0].name}
 		if c.ratio > 0 {
 			line.Theirs, line.Ratio = &c.others[0].median.Score, &c.ratio
 		}
@@ -126,27 +129,34 @@ func printJSON(out io.Writer, results []comparison) error {
 	return nil
 }
 
-// chart draws each ratio as a bar from 1, on a logarithmic scale, with a mark at its target.
-func chart(results []comparison) []byte {
+// chart draws each ratio that has a target as a bar from 1, on a logarithmic scale.
+func chart(out io.Writer, in io.Reader) error {
+	var results []jsonLine
+	for lines := json.NewDecoder(in); lines.More(); {
+		var line jsonLine
+		if err := lines.Decode(&line); err != nil {
+			return fmt.Errorf("reading results: %w", err)
+		}
+		if line.Ratio != nil && line.Target > 0 {
+			results = append(results, line)
+		}
+	}
 	const one, perDoubling, step = 460, 70, 26
-	x := func(ratio float64) float64 { return one + perDoubling*math.Log2(min(max(ratio, 0.5), 32)) }
-	results = slices.DeleteFunc(slices.Clone(results), func(c comparison) bool { return c.ratio == 0 })
+	x := func(ratio float64) float64 { return one + perDoubling*math.Log2(min(max(ratio, 0.5), 40)) }
 	height := step*len(results) + 50
 	var svg bytes.Buffer
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 %d" font-family="sans-serif" font-size="13">`+"\n", height)
 	fmt.Fprintln(&svg, `<rect width="100%" height="100%" fill="#fff"/>`)
 	fmt.Fprintln(&svg, `<text x="10" y="20" font-weight="bold">Sluice divided by the other side (log scale; right is better; the black mark is the target)</text>`)
 	for i, c := range results {
-		y, end := 36+step*i, x(c.ratio)
-		fmt.Fprintf(&svg, `<text x="10" y="%d">%s <tspan fill="#666">against %s</tspan></text>`+"\n", y+13, html.EscapeString(c.name), html.EscapeString(c.others[0].name))
+		y, end := 36+step*i, x(*c.Ratio)
+		fmt.Fprintf(&svg, `<text x="10" y="%d">%s <tspan fill="#666">against %s</tspan></text>`+"\n", y+13, html.EscapeString(c.Row), html.EscapeString(c.Peer))
 		fmt.Fprintf(&svg, `<rect x="%.0f" y="%d" width="%.0f" height="17" fill="#2a7ab9"/>`+"\n", min(end, one), y, math.Abs(end-one))
-		label := max(end, one)
-		if c.target > 0 {
-			fmt.Fprintf(&svg, `<rect x="%.0f" y="%d" width="2" height="21"/>`+"\n", x(c.target)-1, y-2)
-			label = max(label, x(c.target))
-		}
-		fmt.Fprintf(&svg, `<text x="%.0f" y="%d">%.2f×</text>`+"\n", label+6, y+13, c.ratio)
+		label := max(end, one, x(c.Target))
+		fmt.Fprintf(&svg, `<rect x="%.0f" y="%d" width="2" height="21"/>`+"\n", x(c.Target)-1, y-2)
+		fmt.Fprintf(&svg, `<text x="%.0f" y="%d">%.2f×</text>`+"\n", label+6, y+13, *c.Ratio)
 	}
 	fmt.Fprintf(&svg, `<path d="M%d 30V%d" stroke="#999"/></svg>`+"\n", one, height-10)
-	return svg.Bytes()
+	_, err := svg.WriteTo(out)
+	return err
 }
