@@ -34,7 +34,7 @@ type options struct {
 
 func main() {
 	var o options
-	flag.StringVar(&o.only, "only", "", "run the rows whose names start with this `prefix`; wide/ rows run only when asked for")
+	flag.StringVar(&o.only, "only", "", "run the rows whose names start with this `prefix`, or one of several with commas between; wide/ rows run only when asked for")
 	flag.IntVar(&o.rounds, "rounds", 5, "measurements of each contestant")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply the workloads' sizes by this")
 	quick := flag.Bool("quick", false, "three rounds at a tenth of the size, which takes a few minutes")
@@ -77,7 +77,8 @@ func (o options) run(ctx context.Context) error {
 	var results []comparison
 	for _, s := range suites {
 		rows := slices.DeleteFunc(slices.Clone(s.rows), func(r row) bool {
-			return !strings.HasPrefix(r.name, o.only) || o.only == "" && strings.HasPrefix(r.name, "wide/")
+			picked := slices.ContainsFunc(strings.Split(o.only, ","), func(prefix string) bool { return strings.HasPrefix(r.name, prefix) })
+			return !picked || o.only == "" && strings.HasPrefix(r.name, "wide/")
 		})
 		if len(rows) == 0 {
 			continue
