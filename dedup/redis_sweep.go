@@ -20,8 +20,9 @@ func (s *Redis) sweepUntil(ctx context.Context) {
 	interval := max(lap/groups, time.Second)
 	perStep := int64((groups*interval + lap - 1) / lap)
 	failing := false
-	for backoff.Sleep(ctx, interval) == nil {
-		err := s.sweepStep(ctx, interval, perStep)
+	for began := time.Now(); backoff.Sleep(ctx, interval-time.Since(began)) == nil; {
+		began = time.Now()
+		err := s.sweepStep(ctx, interval*9/10, perStep) // so that the guard is gone by the next step
 		if err != nil && !failing && ctx.Err() == nil {
 			s.cfg.Logger.Warn("dedup_sweep_failed", "error", err)
 		}
@@ -29,13 +30,13 @@ func (s *Redis) sweepUntil(ctx context.Context) {
 	}
 }
 
-func (s *Redis) sweepStep(ctx context.Context, interval time.Duration, count int64) error {
+func (s *Redis) sweepStep(ctx context.Context, guardFor time.Duration, count int64) error {
 	var next, end int64
 	err := s.call(ctx, "sweeping", func(ctx context.Context, _ instant) error {
 		guard := s.prefix + "{sweep}:" + strconv.FormatInt(int64(s.cfg.TTL.Seconds()), 10)
 		var err error
 		end, err = takeStep.Exec(ctx, s.client, []string{guard, s.prefix + "{sweep}"}, []string{
-			strconv.FormatInt(interval.Milliseconds(), 10), strconv.FormatInt(count, 10), strconv.FormatInt(s.hashLife(), 10),
+			strconv.FormatInt(guardFor.Milliseconds(), 10), strconv.FormatInt(count, 10), strconv.FormatInt(s.hashLife(), 10),
 		}).AsInt64()
 		next = max(end-count, 0)
 		return err
