@@ -29,8 +29,9 @@ func Main(m *testing.M) {
 		_ = flag.Set(name, value) // fails in a package that has no property test
 	}
 	goleak.VerifyTestMain(m,
-		// rueidis leaves this one asleep for up to a second after a client is closed.
+		// rueidis leaves these asleep for up to a second after a client is closed or fails to connect.
 		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*pipe).Close.func1"),
+		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*call).DelayDo.func1"),
 	)
 }
 
