@@ -1,8 +1,9 @@
 package consumer
 
 // budget shares the buffer among the partitions. Half of it is split evenly, so
-// that stuck partitions cannot starve another unless single records outgrow their shares. The other half is a pool, of
-// which a partition may take as much as it leaves free.
+// that stuck partitions cannot starve another unless single records outgrow their
+// shares. The other half is a pool, of which a partition may take as much as it
+// leaves free.
 type budget struct {
 	limit  int
 	share  int // each partition's part of the first half

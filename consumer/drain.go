@@ -112,10 +112,8 @@ func (e *engine) windDown(parts []*partition, ours func(record) bool, catchUp bo
 			continue
 		}
 		horizon := int64(0)
-		if catchUp && p.queue.Oldest() < p.reached {
-			if _, whole := p.tracker.Metadata(p.log, e.metadataLimit); !whole {
-				horizon = p.reached
-			}
+		if catchUp && p.queue.Oldest() < p.reached && e.scattered(p) {
+			horizon = p.reached
 		}
 		lowered = lowered || horizon < p.queue.Horizon()
 		p.draining, e.short = true, shortBatch{}
@@ -128,6 +126,12 @@ func (e *engine) windDown(parts []*partition, ours func(record) bool, catchUp bo
 	e.wake()
 	routing := e.faults.router == nil && slices.ContainsFunc(e.routing, func(r *routing) bool { return ours(r.record) && r.failures == 0 })
 	return idle && !routing
+}
+
+// scattered reports whether a partition's finished offsets overflow a commit's metadata. Locked.
+func (e *engine) scattered(p *partition) bool {
+	_, whole := p.tracker.Metadata(p.log, e.metadataLimit)
+	return !whole
 }
 
 // underWay lists the matching records that a handler, the store or the Router has. Locked.
@@ -158,7 +162,7 @@ func (e *engine) drop(parts []*partition) {
 	e.mu.Lock()
 	for _, p := range parts {
 		if !p.dropped {
-			if _, whole := p.tracker.Metadata(p.log, e.metadataLimit); !whole && e.store == nil {
+			if e.store == nil && e.scattered(p) {
 				e.note(slog.LevelWarn, "finished_records_will_repeat", logs.At(p.at(p.tracker.Commit().Offset)))
 			}
 			p.dropped = true
