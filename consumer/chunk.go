@@ -61,11 +61,8 @@ func payload(r *kgo.Record) int {
 	return size
 }
 
-func newChunk(p *partition, records []*kgo.Record) *chunk {
-	var bytes, headers int
-	for _, r := range records {
-		bytes, headers = bytes+payload(r), headers+len(r.Headers)
-	}
+// newChunk copies records that have, in all, so many bytes of payload and so many headers.
+func newChunk(p *partition, records []*kgo.Record, bytes, headers int) *chunk {
 	c := &chunk{
 		partition: p,
 		fetched:   time.Now(),
@@ -78,7 +75,10 @@ func newChunk(p *partition, records []*kgo.Record) *chunk {
 	var previous sluice.Headers
 	for i, r := range records {
 		at := len(data)
-		data = append(append(data, r.Key...), r.Value...)
+		if len(r.Key) > 0 {
+			data = append(data, r.Key...)
+		}
+		data = append(data, r.Value...)
 		for j, h := range r.Headers {
 			// Most records repeat the names of the one before.
 			if j < len(previous) && previous[j].Key == h.Key {
@@ -93,7 +93,9 @@ func newChunk(p *partition, records []*kgo.Record) *chunk {
 		}
 		previous = c.headers[len(c.headers)-len(r.Headers):]
 		c.offsets[i] = r.Offset
-		c.entries[i] = entry{r.Timestamp.UnixMilli(), uint32(at), uint32(len(data) - at), length(r.Key), length(r.Value), uint32(len(c.headers))}
+		e := &c.entries[i]
+		e.millis, e.at, e.size = r.Timestamp.UnixMilli(), uint32(at), uint32(len(data)-at)
+		e.key, e.value, e.headerEnd = length(r.Key), length(r.Value), uint32(len(c.headers))
 	}
 	c.data = data
 	if p.returned {
@@ -147,6 +149,7 @@ func recordOf(item schedule.Item[*chunk]) record {
 func (r record) seq() int64                { return r.chunk.firstSeq + int64(r.index) }
 func (r record) offset() int64             { return r.chunk.offsets[r.index] }
 func (r record) size() int                 { return int(r.chunk.entries[r.index].size) }
+func (r record) time() time.Time           { return time.UnixMilli(r.chunk.entries[r.index].millis) }
 func (r record) position() sluice.Position { return r.chunk.partition.at(r.offset()) }
 
 func (r record) key() []byte {
@@ -154,7 +157,15 @@ func (r record) key() []byte {
 	return cut(r.chunk.data, int(e.at), e.key)
 }
 
+func (r record) value() []byte {
+	e := &r.chunk.entries[r.index]
+	return cut(r.chunk.data, int(e.at)+int(max(e.key, 0)), e.value)
+}
+
 func (r record) headers() sluice.Headers {
+	if len(r.chunk.headers) == 0 {
+		return nil
+	}
 	var from uint32
 	if r.index > 0 {
 		from = r.chunk.entries[r.index-1].headerEnd
@@ -165,16 +176,9 @@ func (r record) headers() sluice.Headers {
 	return nil
 }
 
-// read fills in raw, whose bytes are then the chunk's.
-func (r record) read(raw *sluice.Record) {
-	c := r.chunk
-	e := &c.entries[r.index]
-	raw.Topic, raw.Partition, raw.Offset = c.partition.topic, c.partition.number, c.offsets[r.index]
-	raw.Time = time.UnixMilli(e.millis)
-	raw.Key, raw.Value = cut(c.data, int(e.at), e.key), cut(c.data, int(e.at)+int(max(e.key, 0)), e.value)
-	if raw.Headers = nil; len(c.headers) > 0 {
-		raw.Headers = r.headers()
-	}
+// raw is the record as a Router sees it. Its bytes are the chunk's.
+func (r record) raw() sluice.Record {
+	return sluice.Record{Position: r.position(), Key: r.key(), Value: r.value(), Headers: r.headers(), Time: r.time()}
 }
 
 // trail is the record's history, which is empty on a source topic.

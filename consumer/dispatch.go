@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/schedule"
@@ -15,6 +16,7 @@ const (
 	markedRunTime = 4 * time.Millisecond
 	spreadTime    = 250 * time.Microsecond
 	runRecords    = 2048
+	cachedRecords = 512 // the limit without a store, under which a run's messages stay in the processor's cache
 	runBytes      = 1 << 20
 
 	// reach is how far a lane may run ahead of its partition's older lanes, which
@@ -92,7 +94,7 @@ func (e *engine) mayStart(now time.Time) (q quota, ok bool) {
 		}
 	}
 
-	q = quota{records: e.pace.records(runTime), spread: e.pace.records(spreadTime), bytes: runBytes}
+	q = quota{records: min(e.pace.records(runTime), cachedRecords), spread: e.pace.records(spreadTime), bytes: runBytes}
 	if e.store != nil {
 		q.records = e.pace.records(markedRunTime)
 	}
@@ -225,7 +227,11 @@ func (r *run) add(next record, count int, q *quota, now time.Time) bool {
 			return false
 		}
 		q.records, q.bytes = limit, q.bytes-next.size()
-		r.slots = append(r.slots, slot{record: next, attempts: int32(t.attempts), err: t.broken})
+		r.slots = slices.Grow(r.slots, 1)[:len(r.slots)+1] // spare slots are zero
+		s := &r.slots[len(r.slots)-1]
+		if s.record = next; t != &untroubled {
+			s.attempts, s.err = int32(t.attempts), t.broken
+		}
 		if t.wait == WaitClaim {
 			return false // claims behind one that is busy could be what its holder waits for
 		}

@@ -24,7 +24,6 @@ type poller struct {
 	average int // what a record has lately cost the budget
 
 	// Scratch space.
-	kept []*kgo.Record
 	keys []uint64
 	raw  sluice.Record
 }
@@ -100,21 +99,18 @@ func (p *poller) ingest(ctx context.Context, d delivery) bool {
 			p.refetch(d.to, records[0].Offset)
 			return false
 		}
-		n, broken := p.choose(d.to, records, min(room, chunkBytes), finished)
-		c := newChunk(d.to, p.kept)
+		pick := p.choose(d.to, records, min(room, chunkBytes), finished)
+		c := newChunk(d.to, records[:pick.kept], pick.bytes, pick.headers)
 		if p.order != ByPartition {
 			c.size += len(c.entries) * laneCost
 		}
-		if p.order == ByKey && !p.hashKeys(ctx, c, broken) {
+		if p.order == ByKey && !p.hashKeys(ctx, c, pick.broken) {
 			return false
 		}
-		p.admit(c, track.Range{From: records[0].Offset, To: records[n-1].Offset + 1}, records[0].LeaderEpoch, broken)
-		p.average = c.size/n + 1
-		clear(p.kept)
-		for _, r := range records[:n] {
-			r.Recycle()
-		}
-		records = records[n:]
+		p.admit(c, pick)
+		p.average = c.size/pick.taken + 1
+		recycle(records[:pick.taken])
+		records = records[pick.taken:]
 	}
 	return true
 }
@@ -146,36 +142,47 @@ func (e *engine) truncated(p *partition, to track.Point) {
 	clear(p.skips) // they are of the lost records
 }
 
-// choose takes the first n records for a chunk, and leaves those that need work
-// in kept. If the filter panicked, broken has the error by index in kept.
-func (p *poller) choose(part *partition, records []*kgo.Record, room int, finished track.Ranges) (n int, broken map[int]error) {
-	p.kept, broken = p.kept[:0], map[int]error{}
+// choice is the first records of a delivery, which go into one chunk.
+type choice struct {
+	fetched track.Range
+	epoch   int32
+
+	taken, kept    int           // those that need work are kept
+	bytes, headers int           // of the kept
+	broken         map[int]error // by index among the kept
+}
+
+// choose takes as many records as fit, and moves those that it keeps to the front.
+func (p *poller) choose(part *partition, records []*kgo.Record, room int, finished track.Ranges) choice {
+	pick := choice{fetched: track.Range{From: records[0].Offset}, epoch: records[0].LeaderEpoch, broken: map[int]error{}}
 	filtered := 0
-	for _, r := range records[:min(len(records), chunkRecords)] {
-		if room <= 0 || r.LeaderEpoch != records[0].LeaderEpoch {
+	for i, r := range records[:min(len(records), chunkRecords)] {
+		if pick.bytes+pick.kept*entryCost >= room || r.LeaderEpoch != pick.epoch {
 			break
 		}
-		n++
+		pick.taken, pick.fetched.To = i+1, r.Offset+1
 		if r.Attrs.IsControl() || len(finished) > 0 && finished.Contains(r.Offset) {
 			continue
 		}
 		if p.filter != nil && !part.returned { // those have passed it once
 			if keep, err := p.passes(r); err != nil {
-				broken[len(p.kept)] = sluice.Permanent(err)
+				pick.broken[pick.kept] = sluice.Permanent(err)
 			} else if !keep {
 				filtered++
 				continue
 			}
 		}
-		p.kept = append(p.kept, r)
-		room -= payload(r) + entryCost
+		if pick.kept < i {
+			records[pick.kept], records[i] = r, records[pick.kept]
+		}
+		pick.kept, pick.bytes, pick.headers = pick.kept+1, pick.bytes+payload(r), pick.headers+len(r.Headers)
 	}
 	if filtered > 0 {
 		p.mu.Lock()
 		p.counts.Filtered += int64(filtered)
 		p.unlock()
 	}
-	return n, broken
+	return pick
 }
 
 func (p *poller) passes(r *kgo.Record) (keep bool, err error) {
@@ -203,20 +210,20 @@ func (p *poller) hashKeys(ctx context.Context, c *chunk, broken map[int]error) b
 }
 
 // admit hands a chunk to the tracker, the budget and the scheduler.
-func (p *poller) admit(c *chunk, fetched track.Range, epoch int32, broken map[int]error) {
+func (p *poller) admit(c *chunk, pick choice) {
 	p.mu.Lock()
 	defer p.unlock()
 	part := c.partition
 	if part.dropped {
 		return
 	}
-	c.block = part.tracker.Add(fetched, epoch, c.offsets, c)
+	c.block = part.tracker.Add(pick.fetched, pick.epoch, c.offsets, c)
 	if c.unfinished = len(c.entries); c.unfinished == 0 {
 		return
 	}
 	c.firstSeq = part.nextSeq
 	part.nextSeq += int64(len(c.entries))
-	for i, err := range broken {
+	for i, err := range pick.broken {
 		t := p.troubleOf(record{c, i})
 		t.err, t.broken = err, err
 	}

@@ -28,20 +28,39 @@ func (p *recordPool) PutRecords(records []kgo.Record) {
 	p[bits.Len(uint(cap(records)))-1].Put(&records)
 }
 
-// fetchSizer keeps a fetch near a size in memory. Kafka's limit counts compressed
-// bytes, which can become a hundred times as many.
-type fetchSizer struct {
-	target         int64
-	most, mostEach int32        // the client's own limits, for a fetch and for a partition
-	wire, memory   atomic.Int64 // of the batches read since the last adjustment
+// recycle gives records back to the pool.
+func recycle(records []*kgo.Record) {
+	// Recycle makes an atomic write, which would wait each time for the record to leave
+	// the cache of the core that parsed it. These writes claim all the records at once.
+	for _, r := range records {
+		r.Key, r.Headers, r.Partition = r.Key[:0], r.Headers[:0], 0
+	}
+	for _, r := range records {
+		r.Recycle()
+	}
 }
 
-// firstFetch is the limit until something is known of the records.
-const firstFetch = 1 << 20
+// fetchSizer keeps a fetch near a size in memory, and within fetchRecords. Kafka's
+// limit counts compressed bytes, which can become a hundred times as many.
+type fetchSizer struct {
+	target         int64
+	most, mostEach int32 // the client's own limits, for a fetch and for a partition
+
+	wire, memory, records atomic.Int64 // of the batches read since the last adjustment
+}
+
+const (
+	// firstFetch is the limit until something is known of the records.
+	firstFetch = 1 << 20
+	// fetchRecords keeps the client's structs within the processor's cache, and
+	// quick for the garbage collector to scan.
+	fetchRecords = 32 << 10
+)
 
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.
 func (s *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
 	s.wire.Add(int64(batch.CompressedBytes))
+	s.records.Add(int64(batch.NumRecords))
 	s.memory.Add(int64(batch.UncompressedBytes + batch.NumRecords*int(unsafe.Sizeof(kgo.Record{}))))
 }
 
@@ -53,10 +72,13 @@ func (s *fetchSizer) adopt(client *kgo.Client) {
 
 // apply sets the client's limits from what has been read lately.
 func (s *fetchSizer) apply(client *kgo.Client) {
-	if s.memory.Load() < s.target/4 {
+	fetches := max(float64(s.memory.Load())/float64(s.target), float64(s.records.Load())/fetchRecords)
+	if fetches < 0.25 {
 		return
 	}
-	wire := float64(s.target) * float64(s.wire.Swap(0)) / float64(s.memory.Swap(0))
+	s.memory.Store(0)
+	s.records.Store(0)
+	wire := float64(s.wire.Swap(0)) / fetches
 	limit := int32(min(max(wire, 1), float64(s.most))) // a broker always sends one batch
 	client.UpdateFetchMaxBytes(limit, min(limit, s.mostEach))
 }

@@ -79,7 +79,7 @@ func (e *engine) dueRoutings() (due []*routing, failures []Failure, wait time.Du
 		}
 		trail := r.trail()
 		f := Failure{Origin: trail.Origin, Group: e.group, Attempts: trail.Attempts + r.trouble.attempts, Replayed: trail.Replayed, Cause: r.trouble.err}
-		r.read(&f.Record)
+		f.Record = r.raw()
 		due, failures = append(due, r), append(failures, f)
 	}
 	return due, failures, wait
@@ -153,7 +153,7 @@ func (e *engine) routed(due []*routing, results []Routed) {
 // finishRouting finishes a record and lets its lane go on. Locked.
 func (e *engine) finishRouting(r *routing) {
 	r.finished = true
-	e.finish(r.record)
+	e.finish(r.record, 1)
 	if r.lane != nil {
 		e.giveBack(r.lane, r.passed+1, time.Time{})
 	}

@@ -41,7 +41,7 @@ func (e *engine) settle(r *run, from, to int, marked bool, now time.Time) {
 		if seg.lane == nil {
 			continue
 		}
-		for j := max(seg.start, r.from); j < min(seg.end, from) && marked && !seg.partition.dropped; j++ {
+		for j, end := max(seg.start, r.from), min(seg.end, from); j < end && marked && !seg.partition.dropped; j++ {
 			switch s := &r.slots[j]; {
 			case s.outcome == failedTogether:
 				if together == nil {
@@ -50,8 +50,8 @@ func (e *engine) settle(r *run, from, to int, marked bool, now time.Time) {
 				together.apply(e.troubleOf(s.record), seg)
 			case seg.blocked:
 			case s.outcome.passes():
-				e.pass(s)
-				seg.passed++
+				n := e.pass(r.slots[j:end])
+				j, seg.passed = j+n-1, seg.passed+n
 			default:
 				e.block(r, seg, s, now)
 			}
@@ -98,8 +98,10 @@ func (e *engine) endOutage() {
 	}
 }
 
-// pass deals with a record that lets its lane go on. Locked.
-func (e *engine) pass(s *slot) {
+// pass deals with the first slot, which lets its lane go on, and with any like it
+// that follow. It returns how many that was. Locked.
+func (e *engine) pass(slots []slot) int {
+	s, n := &slots[0], 1
 	p := s.chunk.partition
 	switch s.outcome {
 	case rejected:
@@ -107,9 +109,12 @@ func (e *engine) pass(s *slot) {
 		t.attempts, t.err = t.attempts+1, s.err
 		e.counts.Failed++
 		e.route(&routing{record: s.record, trouble: t})
-		return
+		return n
 	case handled:
-		e.counts.Handled++
+		for n < len(slots) && slots[n].outcome == handled && slots[n].record == (record{s.chunk, s.index + n}) {
+			n++
+		}
+		e.counts.Handled += int64(n)
 		e.streak.End()
 		p.doubt = 0
 	case duplicate:
@@ -119,21 +124,20 @@ func (e *engine) pass(s *slot) {
 				slog.String("hint", "expected after a crash; to handle records again after a reset, raise Dedup.Generation"))
 		}
 	}
-	e.finish(s.record)
+	e.finish(s.record, n)
+	return n
 }
 
-// finish lets a record be committed. Locked.
-func (e *engine) finish(r record) {
-	c := r.chunk
+// finish lets n consecutive records be committed. Locked.
+func (e *engine) finish(first record, n int) {
+	c := first.chunk
 	p := c.partition
-	p.tracker.Finish(c.block, r.index)
-	if len(p.troubles) > 0 {
+	p.tracker.Finish(c.block, first.index, n)
+	for r := first; r.index < first.index+n && len(p.troubles)+len(p.skips) > 0; r.index++ {
 		delete(p.troubles, r.seq())
-	}
-	if len(p.skips) > 0 {
 		delete(p.skips, r.offset())
 	}
-	if c.unfinished--; c.unfinished == 0 {
+	if c.unfinished -= n; c.unfinished == 0 {
 		e.budget.charge(p, -c.size)
 		e.released()
 	}
@@ -230,7 +234,7 @@ func (e *engine) skip(r record, lane *schedule.Lane[*chunk]) {
 	e.counts.Skipped++
 	e.note(slog.LevelWarn, "record_skipped", logs.At(r.position()), slog.Int("attempts", t.attempts), cause(t.err))
 	if e.router == nil {
-		e.finish(r)
+		e.finish(r, 1)
 		e.giveBack(lane, 1, time.Time{})
 		return
 	}

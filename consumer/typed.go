@@ -111,23 +111,30 @@ func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Clai
 // it by.
 func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, ids *header.IDWriter, m *Message[T]) (id string, err error) {
 	defer guard.Recover(&err)
-	r.read(raw)
-	m.Topic, m.Partition, m.Offset = raw.Topic, raw.Partition, raw.Offset
-	m.Origin, m.Attempt, m.Time, m.Tombstone = raw.Position, 1, raw.Time, raw.Value == nil
-	if raw.Key != nil || raw.Headers != nil {
-		m.Key, m.Headers = raw.Key, raw.Headers
-	}
+	// Both structs are filled from locals: a copy from one to the other would wait
+	// for the stores to reach memory, and cost as much as all the rest.
+	origin, key, value, headers, at := r.position(), r.key(), r.value(), r.headers(), r.time()
+	m.Topic, m.Partition, m.Offset, m.Attempt = origin.Topic, origin.Partition, origin.Offset, 1
 	if r.chunk.trails != nil {
 		trail := r.trail()
-		m.Origin, m.Attempt, m.Replayed = trail.Origin, trail.Attempts+1, trail.Replayed
-		raw.Position = trail.Origin // a codec may choose by topic
+		origin, m.Attempt, m.Replayed = trail.Origin, trail.Attempts+1, trail.Replayed
 	}
-	given, _ := raw.Headers.Get(header.ID)
-	if len(given) > 0 {
+	m.Origin, m.Time, m.Tombstone = origin, at, value == nil
+	// A codec may choose by topic, so it sees the origin. Pointers that have not changed
+	// are not written, which is slow while the garbage collector runs.
+	raw.Partition, raw.Offset, raw.Value, raw.Time = origin.Partition, origin.Offset, value, at
+	if raw.Topic != origin.Topic {
+		raw.Topic = origin.Topic
+	}
+	if key != nil || headers != nil || raw.Key != nil || raw.Headers != nil {
+		m.Key, m.Headers, raw.Key, raw.Headers = key, headers, key, headers
+	}
+
+	if given, _ := headers.Get(header.ID); len(given) > 0 {
 		m.ID = ids.Copy(given)
 		id = m.ID
 	} else if m.Tombstone || t.dedup.ID == nil {
-		m.ID = ids.Format(&m.Origin)
+		m.ID = ids.Format(origin)
 	}
 
 	if !m.Tombstone {

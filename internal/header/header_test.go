@@ -69,6 +69,7 @@ func TestDamagedFieldsReadAsZero(t *testing.T) {
 
 func FuzzIDWriter(f *testing.F) {
 	f.Add("orders", int32(9), int64(95))
+	f.Add("orders", int32(0), int64(0))
 	f.Add(strings.Repeat("t", 295), int32(0), int64(995))
 	f.Fuzz(func(t *testing.T, topic string, partition int32, first int64) {
 		if topic == "" || first < 0 || first > 1<<62 {
@@ -76,9 +77,9 @@ func FuzzIDWriter(f *testing.F) {
 		}
 		var w header.IDWriter
 		var want, got []string
-		for _, step := range []int64{0, 1, 2, 3, 4, 5, 6, 9, 10, 10, 11} {
+		for _, step := range []int64{0, 1, 2, 3, 4, 5, 6, 9, 10, 10, 11, 104, 5, 1000} {
 			p := sluice.Position{Topic: topic, Partition: partition, Offset: first + step}
-			want, got = append(want, p.String(), topic), append(got, w.Format(&p), w.Copy([]byte(topic)))
+			want, got = append(want, p.String(), topic), append(got, w.Format(p), w.Copy([]byte(topic)))
 		}
 		require.Equal(t, want, got)
 	})

@@ -1,6 +1,7 @@
 package header
 
 import (
+	"slices"
 	"strconv"
 	"unsafe"
 
@@ -12,43 +13,41 @@ type IDWriter struct {
 	arena []byte // the first used bytes belong to strings, and never change
 	used  int
 
-	last sluice.Position
-	size int // of last, formatted in buf
-	buf  [300]byte
+	near sluice.Position // buf holds its text, and so all but two digits of its neighbours'
+	buf  []byte
 }
 
 // Copy is string(id).
-func (w *IDWriter) Copy(id []byte) string {
+func (w *IDWriter) Copy(id []byte) string { return asString(w.clone(id)) }
+
+// Format is p.String(), made cheap for offsets that are close together.
+func (w *IDWriter) Format(p sluice.Position) string {
+	digits := p.Offset % 100
+	if p.Offset < 100 || p.Offset-digits != w.near.Offset || p.Partition != w.near.Partition || p.Topic != w.near.Topic {
+		w.buf = append(append(w.buf[:0], p.Topic...), '/')
+		w.buf = append(strconv.AppendInt(w.buf, int64(p.Partition), 10), '/')
+		w.buf = strconv.AppendInt(w.buf, p.Offset, 10)
+		w.near = p
+		w.near.Offset -= digits
+		return w.Copy(w.buf)
+	}
+	text := w.clone(w.buf)
+	text[len(text)-2], text[len(text)-1] = '0'+byte(digits/10), '0'+byte(digits%10)
+	return asString(text)
+}
+
+// clone returns a copy that the writer never touches again.
+func (w *IDWriter) clone(id []byte) []byte {
 	const arenaSize = 2 << 10
-	if len(id) == 0 || len(id) > arenaSize/4 {
-		return string(id)
+	if len(id) > arenaSize/4 {
+		return slices.Clone(id)
 	}
 	if len(w.arena)-w.used < len(id) {
 		w.arena, w.used = make([]byte, arenaSize), 0
 	}
 	start := w.used
 	w.used += copy(w.arena[start:], id)
-	return unsafe.String(&w.arena[start], len(id))
+	return w.arena[start:w.used]
 }
 
-// Format is p.String(), made cheap for consecutive offsets.
-func (w *IDWriter) Format(p *sluice.Position) string {
-	if w.last.Offset++; w.last == *p {
-		i := w.size - 1
-		for ; w.buf[i] == '9'; i-- {
-			w.buf[i] = '0'
-		}
-		if w.buf[i] != '/' {
-			w.buf[i]++
-			return w.Copy(w.buf[:w.size])
-		}
-	}
-	text := append(append(w.buf[:0], p.Topic...), '/')
-	text = append(strconv.AppendInt(text, int64(p.Partition), 10), '/')
-	if text = strconv.AppendInt(text, p.Offset, 10); len(text) <= len(w.buf) { // unless a header gave a false topic
-		w.last, w.size = *p, len(text)
-	} else {
-		w.last = sluice.Position{}
-	}
-	return w.Copy(text)
-}
+func asString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

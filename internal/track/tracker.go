@@ -108,15 +108,20 @@ func (t *Tracker[D]) Add(fetched Range, epoch int32, offsets []int64, data D) *B
 	return b
 }
 
-// Finish notes that the block's i-th record needs no more work. Doing so twice,
-// or after the record was truncated away, has no effect.
-func (t *Tracker[D]) Finish(b *Block[D], i int) {
-	if b.finished[i] {
+// Finish notes that n of a block's records, from index first on, need no more work.
+// Doing so twice, or after a record was truncated away, has no effect.
+func (t *Tracker[D]) Finish(b *Block[D], first, n int) {
+	last := -1
+	for i := first; i < first+n; i++ {
+		if !b.finished[i] {
+			b.finished[i], last = true, i
+			b.left--
+		}
+	}
+	if last < 0 {
 		return
 	}
-	b.finished[i] = true
-	t.high = max(t.high, b.offsets[i]+1)
-	if b.left--; b.left == 0 {
+	if t.high = max(t.high, b.offsets[last]+1); b.left == 0 {
 		t.unlink(b)
 		return
 	}
@@ -144,7 +149,7 @@ func (t *Tracker[D]) Truncate(to Point) {
 	high := min(t.high, to.Offset)
 	for b, i := range t.unfinished() {
 		if b.offsets[i] >= to.Offset {
-			t.Finish(b, i)
+			t.Finish(b, i, 1)
 		}
 	}
 	t.next, t.high, t.restored, t.restoredEpoch = to, high, nil, -1

@@ -75,9 +75,16 @@ func (m *model) finish(t *rapid.T) {
 		t.Skip()
 	}
 	offset := rapid.SampledFrom(slices.Sorted(maps.Keys(m.open))).Draw(t, "offset")
-	m.tracker.Finish(m.open[offset].block, m.open[offset].index)
-	m.done[offset], m.known[offset] = true, true
-	delete(m.open, offset)
+	h := m.open[offset]
+	n := rapid.IntRange(1, min(3, len(h.block.offsets)-h.index)).Draw(t, "count") // some may be finished already
+	m.tracker.Finish(h.block, h.index, n)
+	maps.DeleteFunc(m.open, func(offset int64, o handle) bool {
+		finished := o.block == h.block && h.index <= o.index && o.index < h.index+n
+		if finished {
+			m.done[offset], m.known[offset] = true, true
+		}
+		return finished
+	})
 }
 
 func (m *model) restart(t *rapid.T) {
@@ -111,7 +118,7 @@ func (m *model) truncate(t *rapid.T) {
 	m.next = to.Offset
 	for offset, h := range m.open {
 		if offset >= to.Offset {
-			m.tracker.Finish(h.block, h.index) // a handler that returns late
+			m.tracker.Finish(h.block, h.index, 1) // a handler that returns late
 			delete(m.open, offset)
 		}
 	}
@@ -149,7 +156,7 @@ func stuck() *Tracker[int] {
 	tracker := New[int](Point{100, 7})
 	block := tracker.Add(Range{100, 110}, 7, []int64{100, 101, 102, 103, 104, 105, 106, 107, 108, 109}, 0)
 	for _, i := range []int{1, 2, 3, 4, 6, 7, 8, 9} {
-		tracker.Finish(block, i)
+		tracker.Finish(block, i, 1)
 	}
 	return tracker
 }
