@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/schedule"
@@ -130,6 +129,9 @@ func (e *engine) take(r *run, now time.Time) bool {
 		return false
 	}
 	for !q.met && len(r.slots) < min(q.spread, q.records) {
+		if len(r.segments) > 0 && e.batch == nil {
+			e.lanes.Stay(r.segments[len(r.segments)-1].partition.queue) // neighbours are cheaper to handle
+		}
 		lane := e.lanes.Take()
 		if lane == nil {
 			break
@@ -204,7 +206,8 @@ func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.
 		e.lanes.Untake(lane) // it will fit at the head of the next run
 		return
 	}
-	r.segments = append(r.segments, segment{lane: lane, partition: p, start: start, end: len(r.slots)})
+	seg := grow(&r.segments)
+	seg.lane, seg.partition, seg.start, seg.end = lane, p, start, len(r.slots)
 }
 
 // untroubled is the history of most records. It is only read.
@@ -227,8 +230,7 @@ func (r *run) add(next record, count int, q *quota, now time.Time) bool {
 			return false
 		}
 		q.records, q.bytes = limit, q.bytes-next.size()
-		r.slots = slices.Grow(r.slots, 1)[:len(r.slots)+1] // spare slots are zero
-		s := &r.slots[len(r.slots)-1]
+		s := grow(&r.slots)
 		if s.record = next; t != &untroubled {
 			s.attempts, s.err = int32(t.attempts), t.broken
 		}

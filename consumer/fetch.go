@@ -23,9 +23,7 @@ type poller struct {
 	seed    maphash.Seed
 	average int // what a record has lately cost the budget
 
-	// Scratch space.
-	keys []uint64
-	raw  sluice.Record
+	raw sluice.Record // for the filter
 }
 
 // delivery is what one poll returned for one partition.
@@ -104,7 +102,7 @@ func (p *poller) ingest(ctx context.Context, d delivery) bool {
 		if p.order != ByPartition {
 			c.size += len(c.entries) * laneCost
 		}
-		if p.order == ByKey && !p.hashKeys(ctx, c, pick.broken) {
+		if p.order == ByKey && !p.hashKeys(ctx, c, &pick) {
 			return false
 		}
 		p.admit(c, pick)
@@ -150,6 +148,7 @@ type choice struct {
 	taken, kept    int           // those that need work are kept
 	bytes, headers int           // of the kept
 	broken         map[int]error // by index among the kept
+	keys           []uint64      // of the kept, under ByKey
 }
 
 // choose takes as many records as fit, and moves those that it keeps to the front.
@@ -195,16 +194,16 @@ func (p *poller) passes(r *kgo.Record) (keep bool, err error) {
 	return p.filter(&p.raw), nil
 }
 
-// hashKeys fills keys with the lane of each of a chunk's records. Two keys that
+// hashKeys finds the lane of each of a chunk's records. Two keys that
 // collide merely share a lane. It reports false if ctx ended first.
-func (p *poller) hashKeys(ctx context.Context, c *chunk, broken map[int]error) bool {
-	p.keys = p.keys[:0]
+func (p *poller) hashKeys(ctx context.Context, c *chunk, pick *choice) bool {
+	pick.keys = make([]uint64, len(c.entries))
 	for i := range c.entries {
 		key, err := p.typed.orderKey(ctx, record{c, i})
 		if err != nil {
-			broken[i] = err
+			pick.broken[i] = err
 		}
-		p.keys = append(p.keys, maphash.Bytes(p.seed, key))
+		pick.keys[i] = maphash.Bytes(p.seed, key)
 	}
 	return ctx.Err() == nil
 }
@@ -228,16 +227,10 @@ func (p *poller) admit(c *chunk, pick choice) {
 		t.err, t.broken = err, err
 	}
 
-	if p.order == ByPartition {
-		p.lanes.Add(part.queue, 0, schedule.Item[*chunk]{Seq: c.firstSeq, Count: len(c.entries), Chunk: c})
-	} else {
-		for i := range c.entries {
-			if item := (schedule.Item[*chunk]{Seq: c.firstSeq + int64(i), Count: 1, Chunk: c}); p.order == ByKey {
-				p.lanes.Add(part.queue, p.keys[i], item)
-			} else {
-				p.lanes.AddAlone(part.queue, item)
-			}
-		}
+	if item := (schedule.Item[*chunk]{Seq: c.firstSeq, Count: len(c.entries), Chunk: c}); p.order == ByPartition {
+		p.lanes.AddInOrder(part.queue, item)
+	} else if p.lanes.Add(part.queue, item, pick.keys); p.batch != nil {
+		p.lanes.SortAll(part.queue) // a batch takes each lane once, with all that it has
 	}
 
 	if p.budget.charge(part, c.size); part.bytes >= p.budget.allowance() {

@@ -128,7 +128,7 @@ func (e *engine) enter(phase phase) {
 		return
 	}
 	for _, r := range e.pool.idle {
-		r.wakeUp.send()
+		r.filled <- false
 	}
 	e.pool.idle = nil
 	if e.alarm != nil {

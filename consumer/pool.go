@@ -2,15 +2,18 @@ package consumer
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
-// pool is the workers. They start as they are needed, and take their own work:
-// whoever makes a lane ready wakes one, and each that finds work wakes the next.
+// pool is the workers. They start as they are needed: whoever makes a lane ready
+// wakes one, and each that finds work wakes the next.
 type pool struct {
 	runs   []*run // one for each worker
 	idle   []*run
 	waking bool // a worker is on its way to look for work
+
+	ended atomic.Pointer[run] // a list of the runs that wait to be settled; it needs no lock
 }
 
 // wake has a worker look at the ready lanes, if there are any. Locked.
@@ -20,57 +23,95 @@ func (e *engine) wake() {
 		return
 	}
 	if last := len(p.idle) - 1; last >= 0 {
-		p.idle[last].wakeUp.send()
+		p.idle[last].filled <- false
 		p.idle, p.waking = p.idle[:last], true
 	} else if len(p.runs) < e.workers {
-		r := &run{wakeUp: make(signal, 1)}
+		r := &run{filled: make(chan bool, 1)}
 		p.runs, p.waking = append(p.runs, r), true
 		e.owned.Go(func() { e.work(r) })
 	}
 }
 
 func (e *engine) work(r *run) {
-	e.mu.Lock()
-	e.pool.waking = false
-	for now := time.Now(); e.phase != stopped; {
-		if !e.take(r, now) {
-			e.pool.idle = append(e.pool.idle, r)
+	for {
+		e.mu.Lock()
+		if e.phase == stopped {
 			e.unlock()
-			<-r.wakeUp
-			e.mu.Lock()
-			e.pool.waking, now = false, time.Now()
-			continue
+			return
 		}
+		e.pool.waking = false
+		e.assign(r, time.Now())
+		e.unlock()
+
+		for <-r.filled {
+			e.perform(r)
+			e.handIn(r)
+		}
+	}
+}
+
+// assign fills a worker's run and sets it going, or else makes the worker idle. Locked.
+func (e *engine) assign(r *run, now time.Time) {
+	switch {
+	case e.phase == stopped:
+		r.filled <- false
+	case e.take(r, now):
 		if r.ctx == nil || r.ctx.Err() != nil {
 			r.ctx, r.cancel = context.WithCancelCause(e.life)
 		}
 		r.active, r.looks, r.from, r.to = true, 0, 0, len(r.slots)
 		r.cursor.Store(0)
 		e.wake()
-		e.unlock()
+		r.filled <- true
+	default:
+		e.pool.idle = append(e.pool.idle, r)
+	}
+}
 
-		e.typed.process(r)
+// perform handles a run and settles its claims. It leaves r.settling held.
+func (e *engine) perform(r *run) {
+	began := time.Since(epoch)
+	e.typed.process(r)
+	if r.keeper != nil {
+		r.keeper.Stop()
+		r.keeper = nil
+	}
+	started := r.cut()
+	r.took = time.Since(epoch) - began - r.waited
+	r.settling.Lock()
+	r.marked = e.settleClaims(r, started, started)
+}
 
-		if r.keeper != nil {
-			r.keeper.Stop()
-			r.keeper = nil
-		}
-		started := r.cut()
-		now = time.Now()
-		took := now.Sub(r.began) - r.waited
-		r.settling.Lock()
-		marked := e.settleClaims(r, started, started)
-		if e.store != nil {
-			now = time.Now()
-		}
-		e.mu.Lock()
-		e.settle(r, started, started, marked, now)
-		e.conclude(r, took)
+// handIn has a performed run settled, and its worker given the next. Of the workers
+// that come while the lock is held, only the first waits for it, and acts for all.
+// Were hundreds to wait, it would pass among them no faster than they are scheduled.
+func (e *engine) handIn(r *run) {
+	if first := e.pool.enlist(r); !first {
+		return
+	}
+	e.mu.Lock()
+	defer e.unlock()
+	next := e.pool.ended.Swap(nil)
+	for now := time.Now(); next != nil; {
+		r, next = next, next.earlier
+		started, _ := r.progress()
+		e.settle(r, started, started, r.marked, now)
+		e.conclude(r)
 		r.active = false
 		r.settling.Unlock()
 		r.clear()
+		e.assign(r, now)
 	}
-	e.unlock()
+}
+
+// enlist adds a run to those that have ended, and reports whether it is the first.
+func (p *pool) enlist(r *run) (first bool) {
+	for {
+		earlier := p.ended.Load()
+		if r.earlier = earlier; p.ended.CompareAndSwap(earlier, r) {
+			return earlier == nil
+		}
+	}
 }
 
 // cutAll lets no more records start in the runs that are under way. Locked.

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,8 +45,16 @@ type run struct {
 	claims   []dedup.Claim // those held; each token's Index is its slot
 	leaseEnd moment
 
+	// filled gets one value each time that the worker waits: true if the run has
+	// records again, and false if the worker is to look for itself.
+	filled chan bool
+
+	// For whoever settles the run once it has ended.
+	earlier *run // in the pool's list
+	took    time.Duration
+	marked  bool
+
 	// For the worker alone.
-	wakeUp signal
 	leased bool // it acquired claims
 	keeper *lease.Keeper
 	waited time.Duration // for the store
@@ -117,6 +126,13 @@ func (r *run) abort(why error) {
 	r.cancel(why)
 }
 
+// grow adds a zero element to one of a run's slices, to be filled in place.
+func grow[T any](s *[]T) *T {
+	*s = slices.Grow(*s, 1)[:len(*s)+1]
+	return &(*s)[len(*s)-1]
+}
+
+// clear empties a run, and leaves all its spare elements zero.
 func (r *run) clear() {
 	clear(r.slots)
 	clear(r.segments)

@@ -72,14 +72,14 @@ func (e *engine) settle(r *run, from, to int, marked bool, now time.Time) {
 }
 
 // conclude learns from a run that is wholly settled. Locked.
-func (e *engine) conclude(r *run, took time.Duration) {
+func (e *engine) conclude(r *run) {
 	reached := 0
-	for _, seg := range r.segments {
-		if reached += seg.passed; seg.blocked {
+	for i := range r.segments {
+		if reached += r.segments[i].passed; r.segments[i].blocked {
 			reached++
 		}
 	}
-	e.pace.observe(len(r.slots), reached, took)
+	e.pace.observe(len(r.slots), reached, r.took)
 	if !r.probe {
 		return
 	}

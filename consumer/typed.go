@@ -75,8 +75,8 @@ func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Clai
 	if t.store != nil {
 		claims, batch = r.claims, dedup.NewBatch()
 	}
-	for _, seg := range r.segments {
-		for i := seg.start; i < seg.end; i++ {
+	for lane := range r.segments {
+		for i, end := r.segments[lane].start, r.segments[lane].end; i < end; i++ {
 			s, m := &r.slots[i], &messages[i]
 			var id string
 			if s.err == nil && outage == nil {

@@ -4,6 +4,9 @@
 //
 // Partitions take turns. Within one, the lane with the oldest head goes first,
 // which keeps finished records close together and the commit point moving.
+//
+// Records are sorted into lanes only as ready lanes run out. However long the
+// backlog, the lanes are then few and recently used, and so in the processor's cache.
 package schedule
 
 import (
@@ -13,14 +16,14 @@ import (
 
 // Item is Count consecutive records of a chunk. Seq, that of the first, rises
 // with the order of arrival in a partition.
-type Item[C any] struct {
+type Item[C comparable] struct {
 	Seq   int64
 	Count int
 	Chunk C
 }
 
 // Lane is always in one place: ready in its queue, asleep, or taken by the caller.
-type Lane[C any] struct {
+type Lane[C comparable] struct {
 	queue *Queue[C]
 	key   uint64
 	keyed bool
@@ -28,12 +31,14 @@ type Lane[C any] struct {
 	first [1]Item[C] // the start of items, since most lanes never hold two
 }
 
-// Items are the lane's records, oldest first, valid until the next call of the Scheduler.
+// Items are the lane's records that have been sorted into it, oldest first. There is
+// at least one. They are valid until the next call of the Scheduler.
 func (l *Lane[C]) Items() []Item[C] { return l.items.all() }
 
 // Queue is the lanes of one partition. Make it with [Scheduler.NewQueue].
-type Queue[C any] struct {
-	keyed map[uint64]*Lane[C]
+type Queue[C comparable] struct {
+	unsorted fifo[arrival[C]] // empty unless a lane is ready; younger than all in lanes
+	keyed    map[uint64]*Lane[C]
 	// Ready lanes. New ones arrive already sorted, and so skip the heap.
 	fresh    fifo[ranked[*Lane[C]]]
 	returned heap[*Lane[C]]
@@ -43,6 +48,15 @@ type Queue[C any] struct {
 	inTurn  bool
 	dropped bool
 }
+
+// arrival is records with the key of each, or with nil if each has a lane to itself.
+type arrival[C comparable] struct {
+	Item[C]
+	keys []uint64
+}
+
+// sortAtOnce is how many records are sorted at a time.
+const sortAtOnce = 256
 
 // Open is the horizon that holds nothing back.
 const Open = math.MaxInt64
@@ -66,7 +80,7 @@ func (q *Queue[C]) Oldest() int64 {
 func (q *Queue[C]) Ready() bool { return q.Oldest() < q.horizon }
 
 // Scheduler holds the lanes of all partitions. The zero value is ready for use.
-type Scheduler[C any] struct {
+type Scheduler[C comparable] struct {
 	turns  fifo[*Queue[C]] // every ready queue, and perhaps some that no longer are
 	first  *Queue[C]       // if not nil, it goes before them
 	asleep heap[*Lane[C]]  // ranked by when they wake, counted from epoch
@@ -79,18 +93,65 @@ func (s *Scheduler[C]) NewQueue() *Queue[C] {
 	return &Queue[C]{keyed: map[uint64]*Lane[C]{}, horizon: Open}
 }
 
-// Add appends records to the lane of a key.
-func (s *Scheduler[C]) Add(q *Queue[C], key uint64, item Item[C]) {
-	if lane := q.keyed[key]; lane != nil {
-		lane.items.push(item)
-		return
-	}
-	lane := s.newLane(q, item)
-	lane.key, lane.keyed, q.keyed[key] = key, true, lane
+// AddInOrder adds records to a queue that has only one lane.
+func (s *Scheduler[C]) AddInOrder(q *Queue[C], item Item[C]) {
+	s.join(q, 0, item)
+	s.giveTurn(q)
 }
 
-// AddAlone gives records a lane of their own.
-func (s *Scheduler[C]) AddAlone(q *Queue[C], item Item[C]) { s.newLane(q, item) }
+// Add adds each record to the lane of its key, or to one of its own if keys is nil.
+// The scheduler keeps the slice.
+func (s *Scheduler[C]) Add(q *Queue[C], item Item[C], keys []uint64) {
+	q.unsorted.push(arrival[C]{item, keys})
+	s.refill(q)
+}
+
+// SortAll puts all of a queue's records into their lanes now.
+func (s *Scheduler[C]) SortAll(q *Queue[C]) {
+	for len(q.unsorted.all()) > 0 {
+		s.sortSome(q)
+	}
+}
+
+// refill sorts records until a lane is ready, and gives the queue its turn.
+func (s *Scheduler[C]) refill(q *Queue[C]) {
+	for len(q.unsorted.all()) > 0 && q.Oldest() == Open {
+		s.sortSome(q)
+	}
+	s.giveTurn(q)
+}
+
+func (s *Scheduler[C]) sortSome(q *Queue[C]) {
+	next := &q.unsorted.all()[0]
+	n := min(next.Count, sortAtOnce)
+	for i := range n {
+		if item := (Item[C]{next.Seq + int64(i), 1, next.Chunk}); next.keys == nil {
+			s.newLane(q, item)
+		} else {
+			s.join(q, next.keys[i], item)
+		}
+	}
+	if next.Seq, next.Count = next.Seq+int64(n), next.Count-n; next.Count == 0 {
+		q.unsorted.pop()
+	} else if next.keys != nil {
+		next.keys = next.keys[n:]
+	}
+}
+
+// join appends records to the lane of a key.
+func (s *Scheduler[C]) join(q *Queue[C], key uint64, item Item[C]) {
+	lane := q.keyed[key]
+	if lane == nil {
+		lane = s.newLane(q, item)
+		lane.key, lane.keyed, q.keyed[key] = key, true, lane
+		return
+	}
+	if last := &lane.Items()[len(lane.Items())-1]; last.Chunk == item.Chunk && last.Seq+int64(last.Count) == item.Seq {
+		last.Count += item.Count
+	} else {
+		lane.items.push(item)
+	}
+}
 
 func (s *Scheduler[C]) newLane(q *Queue[C], item Item[C]) *Lane[C] {
 	var lane *Lane[C]
@@ -99,21 +160,24 @@ func (s *Scheduler[C]) newLane(q *Queue[C], item Item[C]) *Lane[C] {
 	} else {
 		lane = new(Lane[C])
 	}
-	lane.queue, lane.items.buf = q, lane.first[:0]
-	lane.items.push(item)
-	s.ready(lane)
+	lane.queue, lane.first[0], lane.items.buf = q, item, lane.first[:]
+	q.enter(lane, item.Seq)
 	return lane
 }
 
-func (s *Scheduler[C]) ready(lane *Lane[C]) {
-	q, entry := lane.queue, ranked[*Lane[C]]{lane.Items()[0].Seq, lane}
-	if entry.rank >= q.newest {
+// enter makes a lane ready.
+func (q *Queue[C]) enter(lane *Lane[C], head int64) {
+	if entry := (ranked[*Lane[C]]{head, lane}); head >= q.newest {
 		q.fresh.push(entry)
-		q.newest = entry.rank
+		q.newest = head
 	} else {
 		q.returned.push(entry)
 	}
-	s.giveTurn(q)
+}
+
+func (s *Scheduler[C]) ready(lane *Lane[C]) {
+	lane.queue.enter(lane, lane.Items()[0].Seq)
+	s.giveTurn(lane.queue)
 }
 
 func (s *Scheduler[C]) giveTurn(q *Queue[C]) {
@@ -143,18 +207,24 @@ func (s *Scheduler[C]) Take() *Lane[C] {
 	if s.first = nil; q == nil || !q.Ready() {
 		q = s.turns.pop()
 		q.inTurn = false
-		defer s.giveTurn(q)
 	}
+	var lane *Lane[C]
 	if len(q.returned) > 0 && q.returned[0].rank == q.Oldest() {
-		return q.returned.pop()
+		lane = q.returned.pop()
+	} else {
+		lane = q.fresh.pop().value
 	}
-	return q.fresh.pop().value
+	s.refill(q)
+	return lane
 }
+
+// Stay has the next Take come from a queue if it can, out of turn.
+func (s *Scheduler[C]) Stay(q *Queue[C]) { s.first = q }
 
 // Untake puts back the lane that was just taken, and gives its queue its turn again.
 func (s *Scheduler[C]) Untake(lane *Lane[C]) {
 	s.ready(lane)
-	s.first = lane.queue
+	s.Stay(lane.queue)
 }
 
 // Return gives back a taken lane without its first n records. Unless wake is

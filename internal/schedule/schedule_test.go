@@ -46,18 +46,43 @@ func (m *model) next(queue int) (oldest *naiveLane) {
 }
 
 func (m *model) add(t *rapid.T) {
-	queue, key := m.pick(t), rapid.IntRange(-1, 4).Draw(t, "key")
-	i := slices.IndexFunc(m.lanes, func(l *naiveLane) bool { return l.queue == queue && l.key == key && key >= 0 })
-	if i < 0 {
-		i, m.lanes = len(m.lanes), append(m.lanes, &naiveLane{queue: queue, key: key})
+	queue := m.pick(t)
+	keys := rapid.SliceOfN(rapid.Uint64Range(0, 4), 1, 6).Draw(t, "keys")
+	if rapid.IntRange(0, 19).Draw(t, "size") == 10 {
+		keys = slices.Repeat(keys, sortAtOnce/len(keys)+1)
 	}
-	item := Item[int]{m.seq, rapid.IntRange(1, 4).Draw(t, "records"), queue}
-	m.lanes[i].seqs = append(m.lanes[i].seqs, seqs(item)...)
-	m.seq += int64(item.Count)
-	if key < 0 {
-		m.s.AddAlone(m.queues[queue], item)
-	} else {
-		m.s.Add(m.queues[queue], uint64(key), item)
+	item, how := Item[int]{m.seq, len(keys), queue}, rapid.SampledFrom([]string{"keyed", "keyed", "alone", "in order"}).Draw(t, "how")
+	switch how {
+	case "keyed":
+		m.s.Add(m.queues[queue], item, keys)
+	case "alone":
+		m.s.Add(m.queues[queue], item, nil)
+	default:
+		m.s.SortAll(m.queues[queue])
+		m.s.AddInOrder(m.queues[queue], item)
+		clear(keys)
+	}
+	for _, k := range keys {
+		key := int(k)
+		if how == "alone" {
+			key = -1
+		}
+		i := slices.IndexFunc(m.lanes, func(l *naiveLane) bool { return l.queue == queue && l.key == key && key >= 0 })
+		if i < 0 {
+			i, m.lanes = len(m.lanes), append(m.lanes, &naiveLane{queue: queue, key: key})
+		}
+		m.lanes[i].seqs = append(m.lanes[i].seqs, m.seq)
+		m.seq++
+	}
+}
+
+func (m *model) sortAll(t *rapid.T) {
+	queue := m.pick(t)
+	m.s.SortAll(m.queues[queue])
+	for _, l := range m.lanes {
+		if l.queue == queue && l.taken != nil {
+			require.Equal(t, l.seqs, seqs(l.taken.Items()...))
+		}
 	}
 }
 
@@ -103,8 +128,9 @@ func (m *model) giveBack(t *rapid.T) {
 		t.Skip()
 	}
 	l := taken[rapid.IntRange(0, len(taken)-1).Draw(t, "lane")]
-	n := rapid.IntRange(0, len(l.seqs)).Draw(t, "finished")
-	if sleep := rapid.IntRange(-3, 3).Draw(t, "sleep"); sleep > 0 {
+	sorted := len(seqs(l.taken.Items()...))
+	n := rapid.IntRange(0, sorted).Draw(t, "finished")
+	if sleep := rapid.IntRange(-3, 3).Draw(t, "sleep"); sleep > 0 && n < sorted {
 		l.wake = m.now.Add(time.Duration(sleep))
 	}
 	m.s.Return(l.taken, n, l.wake)
@@ -159,7 +185,9 @@ func (m *model) check(t *rapid.T) {
 	}
 	for _, l := range m.lanes {
 		if l.taken != nil {
-			require.Equal(t, l.seqs, seqs(l.taken.Items()...))
+			sorted := seqs(l.taken.Items()...)
+			require.NotEmpty(t, sorted)
+			require.Equal(t, l.seqs[:min(len(sorted), len(l.seqs))], sorted)
 		}
 	}
 }
@@ -172,7 +200,7 @@ func TestTheSchedulerAgreesWithANaiveModel(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"add": m.add, "add more": m.add, "take": m.take, "take more": m.take, "return": m.giveBack, "advance": m.advance,
-			"wake": m.wakeEven, "horizon": m.setHorizon, "reassign": m.reassign, "": m.check,
+			"sort": m.sortAll, "wake": m.wakeEven, "horizon": m.setHorizon, "reassign": m.reassign, "": m.check,
 		})
 	})
 }
