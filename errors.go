@@ -26,11 +26,12 @@ const (
 )
 
 type classified struct {
-	error
+	err   error
 	class class
 }
 
-func (c *classified) Unwrap() error { return c.error }
+func (c *classified) Error() string { return c.err.Error() }
+func (c *classified) Unwrap() error { return c.err }
 
 func classify(err error, class class) error {
 	if err == nil {

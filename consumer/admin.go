@@ -30,8 +30,8 @@ func (l Lag) Behind() int64 { return max(l.End-max(l.Committed, l.First), 0) }
 
 // GroupLag reads a group's place in each partition of the topics, in order.
 // With no topics, it takes those that the group has commits for.
-func GroupLag(ctx context.Context, connection sluice.Config, group string, topics ...string) (lags []Lag, err error) {
-	err = administer(ctx, connection, group, topics, func(_ *kadm.Client, logs []Lag) error {
+func GroupLag(ctx context.Context, kafka sluice.Config, group string, topics ...string) (lags []Lag, err error) {
+	err = administer(ctx, kafka, group, topics, func(_ *kadm.Client, logs []Lag) error {
 		lags = logs
 		return nil
 	})
@@ -64,14 +64,14 @@ const resetMetadata = "sluice.v1:reset"
 //
 // A dedup store still remembers the records that are read again. To have them
 // handled, restart the consumers with a higher [Dedup.Generation].
-func Reset(ctx context.Context, connection sluice.Config, cfg ResetConfig) (moves []Move, err error) {
+func Reset(ctx context.Context, kafka sluice.Config, cfg ResetConfig) (moves []Move, err error) {
 	switch {
 	case len(cfg.Topics) == 0:
 		return nil, errors.New("consumer: ResetConfig.Topics is empty")
 	case cfg.To.kind == committed:
 		return nil, errors.New("consumer: ResetConfig.To cannot be Committed")
 	}
-	err = administer(ctx, connection, cfg.Group, cfg.Topics, func(admin *kadm.Client, logs []Lag) error {
+	err = administer(ctx, kafka, cfg.Group, cfg.Topics, func(admin *kadm.Client, logs []Lag) error {
 		for _, number := range cfg.Partitions {
 			if !slices.ContainsFunc(logs, func(l Lag) bool { return l.Partition == number }) {
 				return fmt.Errorf("there is no partition %d in %q", number, cfg.Topics)

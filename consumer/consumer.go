@@ -21,20 +21,28 @@ type Consumer struct {
 }
 
 // New checks the configuration. Nothing connects until [Consumer.Run].
-func New[T any](connection sluice.Config, cfg Config[T]) (*Consumer, error) {
-	if err := kafka.Validate(connection); err != nil {
-		return nil, err
-	}
-	s, err := cfg.check()
+func New[T any](kafka sluice.Config, cfg Config[T]) (*Consumer, error) {
+	e, err := cfg.engine(kafka)
 	if err != nil {
 		return nil, err
 	}
-	e := newEngine(s, kafka.Logger(connection).With("group", cfg.Group))
-	e.typed = newTyped(e, cfg)
-	for _, position := range cfg.Skip {
+	return &Consumer{kafka: kafka, engine: e}, nil
+}
+
+func (c Config[T]) engine(connection sluice.Config) (*engine, error) {
+	if err := kafka.Validate(connection); err != nil {
+		return nil, err
+	}
+	s, err := c.check()
+	if err != nil {
+		return nil, err
+	}
+	e := newEngine(s, kafka.Logger(connection).With("group", c.Group))
+	e.typed = newTyped(e, c)
+	for _, position := range c.Skip {
 		e.skips[position] = true
 	}
-	return &Consumer{kafka: connection, engine: e}, nil
+	return e, nil
 }
 
 // Run joins the group and handles records until ctx ends. It then lets running

@@ -113,7 +113,7 @@ func TestAnUnavailableDependencyUsesNoAttemptAndIsProbedByOne(t *testing.T) {
 		cfg.MaxBackoff = 5 * time.Second // so that no probe is taken to have hung
 		m := r.start(cfg)
 		r.awaitUnready(m, "dependency: boom")
-		r.await("the first calls end", func() bool { return m.Stats().Running == 0 })
+		r.await("the first calls end", func() bool { return m.Stats().BusyWorkers == 0 })
 		held.Store(true)
 		r.await("there are probes", func() bool { return probes.Load() >= 2 })
 		up.Store(true)

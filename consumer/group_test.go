@@ -65,7 +65,7 @@ func TestTwentyRebalancesWithWorkQueuedRepeatAndReorderNothing(t *testing.T) {
 		r.catchUp()
 		r.requireHandled(want...)
 		stats := stayer.Stats()
-		assert.Zero(r, stats.Running+stats.BufferedBytes)
+		assert.Zero(r, stats.BusyWorkers+stats.BufferedBytes)
 	})
 }
 
@@ -135,7 +135,7 @@ func TestAResultThatComesAfterItsPartitionLeftAndCameBackMovesNoOffset(t *testin
 		passerby := testkit.Client(r, r.env, kgo.ConsumerGroup(r.group), kgo.ConsumeTopics(testkit.Topic(r, r.env, 1)), kgo.Balancers(kgo.RangeBalancer()))
 		r.await("the record comes again", func() bool { return r.callsOf("a") == 2 })
 		late.open()
-		r.await("the late result is in", func() bool { return m.Stats().Running == 1 })
+		r.await("the late result is in", func() bool { return m.Stats().BusyWorkers == 1 })
 		assert.Equal(r, consumer.WaitHandler, m.oldest().WaitsFor)
 		require.NoError(r, m.stop())
 		passerby.Close()

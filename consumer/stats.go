@@ -11,8 +11,8 @@ import (
 // Stats is a snapshot of a Consumer.
 type Stats struct {
 	Counts
-	// Running is the number of workers that hold records.
-	Running int
+	// BusyWorkers is the part of [Config.Concurrency] that is in use.
+	BusyWorkers int
 	// BufferedBytes is the part of [Config.BufferBytes] that is in use.
 	BufferedBytes int
 	// Partitions are those assigned to this member, in order.
@@ -82,7 +82,7 @@ func (c *Consumer) Stats() Stats {
 	inHand := map[sluice.Position]bool{}
 	for _, r := range e.pool.runs {
 		if r.active {
-			stats.Running++
+			stats.BusyWorkers++
 			for _, seg := range r.segments {
 				if next := seg.start + seg.passed; seg.lane != nil && next < seg.end {
 					inHand[r.slots[next].position()] = true

@@ -63,10 +63,10 @@ func (p twoProcesses) Complete(ctx context.Context, claims []dedup.Claim) error 
 }
 
 func conform(t *testing.T, client rueidis.Client, prefix string) {
-	deduptest.Run(t, func(t *testing.T, ttl, lease time.Duration) dedup.Store {
+	require.NoError(t, deduptest.Check(t.Context(), func(ttl, lease time.Duration) (dedup.Store, error) {
 		cfg := dedup.RedisConfig{Prefix: prefix, TTL: ttl, Lease: lease}
-		return twoProcesses{newStore(t, client, cfg), newStore(t, client, cfg)}
-	})
+		return twoProcesses{newStore(t, client, cfg), newStore(t, client, cfg)}, nil
+	}))
 }
 
 func TestRedis(t *testing.T) {

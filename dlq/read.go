@@ -29,8 +29,10 @@ type Letter struct {
 	// Origin is where the record was first written.
 	Origin sluice.Position
 	// Group is the consumer group that gave up on it.
-	Group    string
+	Group string
+	// Attempts have failed in all, through retry topics and earlier replays.
 	Attempts int
+	// FailedAt is when it became a dead letter.
 	FailedAt time.Time
 	// Cause is up to 1 KiB of the last error's text.
 	Cause string
@@ -40,10 +42,14 @@ type Letter struct {
 
 // Filter picks the letters that match all of its fields that are set.
 type Filter struct {
-	Group, ID string
+	// Group is the consumer group that gave up on the record.
+	Group string
+	// ID is the producer's message id.
+	ID string
 	// Since and Until bound FailedAt, or the record's time if there is none. Until is exclusive.
 	Since, Until time.Time
-	Key          []byte
+	// Key is the record's key. An empty one that is not nil picks records without one.
+	Key []byte
 	// Cause is text that the cause contains.
 	Cause string
 	// Positions are of letters, or of their origins.
@@ -61,9 +67,9 @@ func (f Filter) matches(l Letter) bool {
 
 // Read yields the matching letters that were in a topic when the loop began, in
 // order within each partition. It joins no group. An error is the last thing yielded.
-func Read(ctx context.Context, connection sluice.Config, topic string, filter Filter) iter.Seq2[Letter, error] {
+func Read(ctx context.Context, kafka sluice.Config, topic string, filter Filter) iter.Seq2[Letter, error] {
 	return func(yield func(Letter, error) bool) {
-		err := scan(ctx, connection, topic, filter.Positions, func(r *kgo.Record) bool {
+		err := scan(ctx, kafka, topic, filter.Positions, func(r *kgo.Record) bool {
 			l := letterOf(r)
 			return !filter.matches(l) || yield(l, nil)
 		})

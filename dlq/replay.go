@@ -48,7 +48,7 @@ type Report struct {
 // Each copy names its letter, which makes the replay topic the saved progress:
 // whatever the filters, and wherever an earlier call was interrupted, no letter
 // is replayed twice. Two calls at the same time can each replay it once.
-func Replay(ctx context.Context, connection sluice.Config, cfg ReplayConfig) (Report, error) {
+func Replay(ctx context.Context, kafka sluice.Config, cfg ReplayConfig) (Report, error) {
 	if err := letter.CheckTopic("dlq: ReplayConfig.Topic", cfg.Topic); err != nil {
 		return Report{}, err
 	}
@@ -58,7 +58,7 @@ func Replay(ctx context.Context, connection sluice.Config, cfg ReplayConfig) (Re
 	case !(cfg.Rate >= 0):
 		return Report{}, errors.New("dlq: ReplayConfig.Rate must be a positive number")
 	}
-	r := &replay{ReplayConfig: cfg, kafka: connection, to: letter.ReplayTopic(cfg.Topic, cfg.Filter.Group)}
+	r := &replay{ReplayConfig: cfg, kafka: kafka, to: letter.ReplayTopic(cfg.Topic, cfg.Filter.Group)}
 	if err := r.run(ctx); err != nil {
 		return r.report, fmt.Errorf("dlq: replaying: %w", err)
 	}

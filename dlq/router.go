@@ -30,6 +30,16 @@ type Config struct {
 	Options []kgo.Opt
 }
 
+func (c Config) check() error {
+	if err := letter.CheckTopic("dlq: Config.Topic", c.Topic); err != nil {
+		return err
+	}
+	if len(c.Delays) > 16 || slices.ContainsFunc(c.Delays, func(d time.Duration) bool { return d <= 0 }) {
+		return errors.New("dlq: Config.Delays must be at most 16 positive durations")
+	}
+	return kafka.CheckOptions("dlq: Config.Options", c.Options)
+}
+
 // Router is a [consumer.Router]. One can serve any number of consumers and groups.
 type Router struct {
 	kafka    sluice.Config
@@ -40,22 +50,16 @@ type Router struct {
 // NewRouter connects to Kafka. A consumer checks that the topics exist when it
 // starts; [Router.CreateTopics] makes them. The caller closes the Router once its
 // consumers have stopped.
-func NewRouter(connection sluice.Config, cfg Config) (*Router, error) {
-	if err := letter.CheckTopic("dlq: Config.Topic", cfg.Topic); err != nil {
-		return nil, err
-	}
-	if len(cfg.Delays) > 16 || slices.ContainsFunc(cfg.Delays, func(d time.Duration) bool { return d <= 0 }) {
-		return nil, errors.New("dlq: Config.Delays must be at most 16 positive durations")
-	}
-	if err := kafka.CheckOptions("dlq: Config.Options", cfg.Options); err != nil {
+func NewRouter(kafka sluice.Config, cfg Config) (*Router, error) {
+	if err := cfg.check(); err != nil {
 		return nil, err
 	}
 	cfg.Delays = slices.Clone(cfg.Delays)
-	p, err := producer.New(connection, producer.Config[[]byte]{Codec: codec.Bytes(), Options: cfg.Options})
+	p, err := producer.New(kafka, producer.Config[[]byte]{Codec: codec.Bytes(), Options: cfg.Options})
 	if err != nil {
 		return nil, fmt.Errorf("dlq: %w", err)
 	}
-	return &Router{connection, cfg, p}, nil
+	return &Router{kafka, cfg, p}, nil
 }
 
 // Close disconnects. A write that it cuts off was never reported as done, so its
@@ -101,21 +105,16 @@ func (r *Router) Route(ctx context.Context, failures []consumer.Failure) []consu
 			trails[i].Cause = header.Shorten(trails[i].Cause, causeBytes)
 			messages[j] = letter.Forward(results[i].Topic, failures[i].Record, trails[i])
 		}
-		for j, err := range send(ctx, r.producer, messages) {
-			results[unsent[j]].Err = err
+		_, err := r.producer.SendBatch(ctx, messages)
+		failed, named := errors.AsType[producer.BatchError](err)
+		for j, i := range unsent {
+			if results[i].Err = err; named {
+				results[i].Err = failed[j]
+			}
 		}
 		if unsent = slices.DeleteFunc(unsent, func(i int) bool { return !errors.Is(results[i].Err, producer.ErrTooLarge) }); len(unsent) == 0 {
 			break
 		}
 	}
 	return results
-}
-
-// send returns the error of each message.
-func send(ctx context.Context, p *producer.Producer[[]byte], messages []producer.Message[[]byte]) []error {
-	_, err := p.SendBatch(ctx, messages)
-	if batch, ok := errors.AsType[*producer.BatchError](err); ok {
-		return batch.Errs
-	}
-	return slices.Repeat([]error{err}, len(messages))
 }

@@ -106,7 +106,7 @@ func ExampleTopics() {
 	check(errors.Join(errBilling, errShipping))
 	kafka, transactionalID := env.Kafka, env.Name("orders")
 
-	p, err := producer.NewTransactional(kafka, transactionalID, producer.Config[string]{Codec: codec.String()})
+	p, err := producer.NewTransactional(kafka, producer.Config[string]{TransactionalID: transactionalID, Codec: codec.String()})
 	check(err)
 	defer p.Close(ctx)
 	orders, err := exchange.NewTopics(p, exchange.Fanout, billing, shipping)

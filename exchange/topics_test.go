@@ -18,7 +18,7 @@ func TestTopicsRouteAsQueuesDoInOneTransaction(t *testing.T) {
 	t.Parallel()
 	env, ctx := sluicetest.New(t), testkit.Context(t)
 	a, b := testkit.Topic(t, env, 1), testkit.Topic(t, env, 1)
-	p, err := producer.NewTransactional(env.Kafka, env.Name("exchange"), producer.Config[[]byte]{Codec: codec.Bytes()})
+	p, err := producer.NewTransactional(env.Kafka, producer.Config[[]byte]{TransactionalID: env.Name("exchange"), Codec: codec.Bytes()})
 	require.NoError(t, err)
 	defer p.Close(context.Background())
 	fanout, err := NewTopics(p, Fanout, a, b, a)

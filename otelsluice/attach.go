@@ -38,7 +38,7 @@ func NewConsumer[T any](t *Telemetry, kafka sluice.Config, cfg consumer.Config[T
 		return snapshot{s.Partitions, map[series]int64{
 			handled: s.Handled, duplicates: s.Duplicates, filtered: s.Filtered, skipped: s.Skipped,
 			failures: s.Failed, rescheduled: s.Rescheduled, deadLetters: s.DeadLettered,
-			busy: int64(s.Running), buffered: int64(s.BufferedBytes),
+			busy: int64(s.BusyWorkers), buffered: int64(s.BufferedBytes),
 		}}
 	}}}, nil
 }

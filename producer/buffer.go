@@ -89,7 +89,7 @@ func (b *buffer) lockWithRoom(ctx context.Context) error {
 		b.mu.Lock()
 		if b.closed {
 			b.mu.Unlock()
-			return ErrClosed
+			return notSent(ErrClosed)
 		}
 		if b.unsettled+b.uncalled < b.budget {
 			return nil

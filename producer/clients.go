@@ -86,7 +86,7 @@ func (cs *clients) acquire(k kind) (*client, error) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if cs.current == nil {
-		return nil, ErrClosed
+		return nil, notSent(ErrClosed)
 	}
 	c := cs.current[k]
 	if c == nil {

@@ -17,13 +17,18 @@ import (
 
 const defaultBufferBytes = 32 << 20
 
-// Config shapes a [Producer] or a [Transactional]. Only Codec is required.
+// Config shapes a [Producer] or a [Transactional]. Codec is required, and so is
+// a Transactional's TransactionalID.
 type Config[T any] struct {
 	// Topic receives the messages that name none. If set, it must exist.
 	Topic string
 
 	// Codec encodes the messages' values.
 	Codec codec.Codec[T]
+
+	// TransactionalID names a Transactional to Kafka. Give each live process one
+	// of its own, and keep it across restarts. [New] refuses it.
+	TransactionalID string
 
 	// Partitioner chooses each record's partition. The default is [Java].
 	Partitioner Partitioner

@@ -54,8 +54,8 @@ func (e *entry) recycle() {
 // call collects the outcomes of one Send or SendBatch. The buffer's lock guards it.
 type call struct {
 	positions []sluice.Position
-	errs      []error // nil until something fails
-	pending   int     // messages without an outcome; 0 once the caller has left
+	errs      BatchError // nil until something fails
+	pending   int        // messages without an outcome; 0 once the caller has left
 	done      chan struct{}
 }
 
@@ -69,7 +69,7 @@ func (c *call) record(index int, at sluice.Position, err error) {
 	}
 	if c.positions[index] = at; err != nil {
 		if c.errs == nil {
-			c.errs = make([]error, len(c.positions))
+			c.errs = BatchError{}
 		}
 		c.errs[index] = err
 	}
@@ -88,7 +88,7 @@ func (b *buffer) reject(c *call, from, to int, err error) {
 }
 
 // await returns a call's outcomes, which are unknown for what ctx did not wait for.
-func (b *buffer) await(ctx context.Context, c *call) ([]sluice.Position, []error) {
+func (b *buffer) await(ctx context.Context, c *call) ([]sluice.Position, BatchError) {
 	if len(c.positions) == 0 {
 		return nil, nil
 	}
@@ -100,7 +100,7 @@ func (b *buffer) await(ctx context.Context, c *call) ([]sluice.Position, []error
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		for i, at := range c.positions {
-			if at.Topic == "" && (c.errs == nil || c.errs[i] == nil) {
+			if at.Topic == "" && c.errs[i] == nil {
 				c.record(i, at, err)
 			}
 		}

@@ -3,6 +3,8 @@ package producer
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/sluice/sluice/internal/outgoing"
 )
@@ -17,39 +19,35 @@ var (
 	// sizes and is marked [sluice.Permanent].
 	ErrTooLarge = outgoing.ErrTooLarge
 
-	// ErrClosed is the error for a message that came after Close.
-	ErrClosed = errors.New("producer: closed")
+	// ErrClosed is wrapped by the error for a message that came after Close.
+	ErrClosed = errors.New("the producer is closed")
 
 	// ErrFenced is wrapped by every error of a [Transactional] once it has lost
 	// its id: another producer took it, or a broker timed a transaction out.
 	ErrFenced = errors.New("the transactional id is no longer this producer's")
 )
 
-// BatchError says which messages of a [Producer.SendBatch] failed.
-//
-// [errors.Is] looks through all of Errs. To decide what to send again, look at
+// BatchError gives the errors of the messages of a [Producer.SendBatch] that
+// failed, by index. The rest were written. To decide what to send again, look at
 // them one by one: the batch itself is neither permanent nor unavailable.
-type BatchError struct {
-	// Errs has an element for each message, which is nil if it was written.
-	Errs []error
-}
+//
+// It has the shape of a consumer's BatchError but is another type, since its
+// indexes are not those of a handler's batch. A batch handler that returns it
+// fails as a whole.
+type BatchError map[int]error
 
 // Error counts the failures and gives the first.
-func (e *BatchError) Error() string {
-	failed, first := 0, ""
-	for i, err := range e.Errs {
-		if err != nil {
-			if failed++; failed == 1 {
-				first = fmt.Sprintf(", first message %d: %v", i, err)
-			}
-		}
+func (e BatchError) Error() string {
+	if len(e) == 0 {
+		return "a batch failed, naming no message"
 	}
-	return fmt.Sprintf("%d of %d messages failed%s", failed, len(e.Errs), first)
+	first := slices.Min(slices.Collect(maps.Keys(e)))
+	return fmt.Sprintf("%d of a batch's messages failed, first at index %d: %v", len(e), first, e[first])
 }
 
-// Is reports whether any message failed with target.
-func (e *BatchError) Is(target error) bool {
-	for _, err := range e.Errs {
+// Is lets [errors.Is] report whether any message failed with target.
+func (e BatchError) Is(target error) bool {
+	for _, err := range e {
 		if errors.Is(err, target) {
 			return true
 		}

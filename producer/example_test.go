@@ -56,9 +56,9 @@ func ExampleProducer_SendBatch() {
 	messages := []producer.Message[string]{{Value: "a"}, {Topic: "not a topic", Value: "b"}, {Value: "c"}}
 
 	positions, err := p.SendBatch(ctx, messages)
-	if batch, ok := errors.AsType[*producer.BatchError](err); ok {
-		for i, err := range batch.Errs {
-			switch {
+	if failed, ok := errors.AsType[producer.BatchError](err); ok {
+		for i := range messages {
+			switch err := failed[i]; {
 			case err == nil:
 				fmt.Println(i, "is at offset", positions[i].Offset)
 			case sluice.IsPermanent(err):
@@ -124,7 +124,7 @@ func ExampleTransactional() {
 	billing, shipping := must(env.Topic(ctx, "billing", 1)), must(env.Topic(ctx, "shipping", 1))
 	order := Order{Customer: "ada", Amount: 12.5}
 
-	tx, err := producer.NewTransactional(kafka, id, producer.Config[Order]{Codec: codec.JSON[Order]()})
+	tx, err := producer.NewTransactional(kafka, producer.Config[Order]{TransactionalID: id, Codec: codec.JSON[Order]()})
 	if err != nil {
 		log.Panic(err)
 	}

@@ -73,10 +73,10 @@ func TestAFailingPartitionerFailsOnlyThatRecord(t *testing.T) {
 	})}
 	messages := []message{{Value: []byte{2}}, {Value: []byte{3}}, {}, {Value: []byte{1}}}
 	positions, err := start(t, env, cfg).SendBatch(testkit.Context(t), messages)
-	require.ErrorContains(t, err, "2 of 4")
-	batch, _ := errors.AsType[*producer.BatchError](err)
-	require.ErrorContains(t, batch.Errs[1], "chose partition 3 of 3")
-	require.ErrorContains(t, batch.Errs[2], "panic")
+	require.ErrorContains(t, err, "2 of a batch's")
+	batch, _ := errors.AsType[producer.BatchError](err)
+	require.ErrorContains(t, batch[1], "chose partition 3 of 3")
+	require.ErrorContains(t, batch[2], "panic")
 	require.Equal(t, []int32{2, 1}, []int32{positions[0].Partition, positions[3].Partition})
 
 	_, err = begin(t, env, env.Name("id"), cfg).SendBatch(testkit.Context(t), messages[:2])

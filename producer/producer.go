@@ -18,6 +18,9 @@ type Producer[T any] struct {
 
 // New connects to Kafka and checks that cfg.Topic exists. The caller closes the Producer.
 func New[T any](kafka sluice.Config, cfg Config[T]) (*Producer[T], error) {
+	if cfg.TransactionalID != "" {
+		return nil, errors.New("producer: Config.TransactionalID is set, but a Producer has no transactions: use NewTransactional")
+	}
 	if err := cfg.validate(kafka); err != nil {
 		return nil, err
 	}
@@ -52,16 +55,16 @@ func (p *Producer[T]) Send(ctx context.Context, m Message[T]) (sluice.Position, 
 // order within each partition. It returns a position for each.
 //
 // The batch is not atomic. If any message fails, its position is zero and the
-// error is a [*BatchError].
+// error is a [BatchError].
 func (p *Producer[T]) SendBatch(ctx context.Context, messages []Message[T]) ([]sluice.Position, error) {
 	positions, errs := p.send(ctx, messages)
 	if errs != nil {
-		return positions, &BatchError{errs}
+		return positions, errs
 	}
 	return positions, nil
 }
 
-func (p *Producer[T]) send(ctx context.Context, messages []Message[T]) ([]sluice.Position, []error) {
+func (p *Producer[T]) send(ctx context.Context, messages []Message[T]) ([]sluice.Position, BatchError) {
 	// Messages enter the buffer in runs, which share a lock.
 	const runLength, runBytes = 128, 64 << 10
 	var space [runLength]*entry

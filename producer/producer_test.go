@@ -47,11 +47,14 @@ func TestAWrongConfigNamesTheField(t *testing.T) {
 	} {
 		_, err := producer.New(env.Kafka, cfg)
 		require.ErrorContains(t, err, want)
-		_, err = producer.NewTransactional(env.Kafka, env.Name("id"), cfg)
+		cfg.TransactionalID = env.Name("id")
+		_, err = producer.NewTransactional(env.Kafka, cfg)
 		require.ErrorContains(t, err, want)
 	}
-	_, err := producer.NewTransactional(env.Kafka, "", config{Codec: codec.Bytes()})
-	require.ErrorContains(t, err, "transactional id is empty")
+	_, err := producer.NewTransactional(env.Kafka, config{Codec: codec.Bytes()})
+	require.ErrorContains(t, err, "producer: Config.TransactionalID is empty")
+	_, err = producer.New(env.Kafka, config{Codec: codec.Bytes(), TransactionalID: "id"})
+	require.ErrorContains(t, err, "producer: Config.TransactionalID is set")
 }
 
 func TestAMessageArrivesAsItWasSent(t *testing.T) {
@@ -113,21 +116,21 @@ func TestBadMessagesInABatchFailAlone(t *testing.T) {
 	positions, err := p.SendBatch(testkit.Context(t), []message{
 		to(topic, "first"), to(topic, "bad"), to(topic, "down"), to(topic, "panic"), to("", "x"), to("a/b", "x"), to(missing, "x"), to(topic, "last"),
 	})
-	batch, ok := errors.AsType[*producer.BatchError](err)
+	batch, ok := errors.AsType[producer.BatchError](err)
 	require.True(t, ok)
-	require.ErrorContains(t, err, "6 of 8 messages failed, first message 1")
+	require.ErrorContains(t, err, "6 of a batch's messages failed, first at index 1")
 	require.False(t, sluice.IsPermanent(err), "one message does not speak for the batch")
 	for i, want := range []string{1: "bad value", "registry down", "oops", "Config.Topic", "not a topic name", missing + `" does not exist`, ""} {
 		if want == "" {
-			require.NoError(t, batch.Errs[i])
+			require.NoError(t, batch[i])
 			continue
 		}
-		require.ErrorContains(t, batch.Errs[i], want)
-		require.NotErrorIs(t, batch.Errs[i], producer.ErrOutcomeUnknown)
-		require.Equal(t, i != 2 && i != 6, sluice.IsPermanent(batch.Errs[i]), want)
+		require.ErrorContains(t, batch[i], want)
+		require.NotErrorIs(t, batch[i], producer.ErrOutcomeUnknown)
+		require.Equal(t, i != 2 && i != 6, sluice.IsPermanent(batch[i]), want)
 		require.Zero(t, positions[i])
 	}
-	require.True(t, sluice.IsUnavailable(batch.Errs[2]))
+	require.True(t, sluice.IsUnavailable(batch[2]))
 	require.Equal(t, []string{"first", "last"}, values(testkit.Read(t, env, topic, 2)))
 
 	require.NoError(t, kafka.CreateTopics(t.Context(), testkit.Client(t, env), 1, nil, missing))

@@ -194,7 +194,7 @@ func (s *session) close(ctx context.Context) (err error) {
 	if s.client != nil {
 		s.client.Close()
 	}
-	s.client, s.dead = nil, ErrClosed
+	s.client, s.dead = nil, notSent(ErrClosed)
 	s.end()
 	return err
 }

@@ -18,17 +18,16 @@ type Transactional[T any] struct {
 }
 
 // NewTransactional connects to Kafka, checks that cfg.Topic exists, and takes
-// over the transactional id. That aborts what an earlier holder left open and
-// fences it, so give each live process an id of its own, and keep the id across
-// restarts. The caller closes the Transactional.
-func NewTransactional[T any](kafka sluice.Config, id string, cfg Config[T]) (*Transactional[T], error) {
-	if id == "" {
-		return nil, errors.New("producer: the transactional id is empty")
+// over cfg.TransactionalID. That aborts what an earlier holder left open and
+// fences it. The caller closes the Transactional.
+func NewTransactional[T any](kafka sluice.Config, cfg Config[T]) (*Transactional[T], error) {
+	if cfg.TransactionalID == "" {
+		return nil, errors.New("producer: Config.TransactionalID is empty")
 	}
 	if err := cfg.validate(kafka); err != nil {
 		return nil, err
 	}
-	s := newSession(kafka, id, cfg.clientOptions())
+	s := newSession(kafka, cfg.TransactionalID, cfg.clientOptions())
 	if err := s.connect(context.Background(), cfg.Topic); err != nil {
 		s.end()
 		return nil, err

@@ -25,7 +25,8 @@ import (
 
 func begin(t *testing.T, env *sluicetest.Env, id string, cfg config) *producer.Transactional[[]byte] {
 	t.Helper()
-	tx, err := producer.NewTransactional(logged(t, env), id, cfg)
+	cfg.TransactionalID = id
+	tx, err := producer.NewTransactional(logged(t, env), cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = tx.Close(ended()) })
 	return tx

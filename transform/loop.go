@@ -70,7 +70,9 @@ func positionOf(r *kgo.Record) sluice.Position {
 }
 
 // fatal marks an error after which a new client would do no better.
-type fatal struct{ error }
+type fatal struct{ err error }
+
+func (f fatal) Error() string { return f.err.Error() }
 
 // serve works through one member after another.
 func (l *loop) serve(ctx context.Context) error {
@@ -88,7 +90,7 @@ func (l *loop) serve(ctx context.Context) error {
 			return err
 		}
 		if failure, ok := errors.AsType[fatal](err); ok {
-			return failure.error
+			return failure.err
 		}
 		if err == nil {
 			return nil

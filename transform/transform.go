@@ -24,12 +24,20 @@ type Transformer struct {
 }
 
 // New checks the configuration. Nothing connects until [Transformer.Run].
-func New[In, Out any](connection sluice.Config, cfg Config[In, Out]) (*Transformer, error) {
+func New[In, Out any](kafka sluice.Config, cfg Config[In, Out]) (*Transformer, error) {
+	l, err := newLoop(kafka, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &Transformer{loop: l}, nil
+}
+
+func newLoop[In, Out any](connection sluice.Config, cfg Config[In, Out]) (*loop, error) {
 	if err := cmp.Or(kafka.Validate(connection), cfg.check()); err != nil {
 		return nil, err
 	}
 	s := cfg.settings()
-	return &Transformer{loop: &loop{
+	return &loop{
 		settings: s,
 		kafka:    connection,
 		id:       cmp.Or(s.namedID, s.group+"-"+rand.Text()),
@@ -38,7 +46,7 @@ func New[In, Out any](connection sluice.Config, cfg Config[In, Out]) (*Transform
 		letters:  outgoing.Encoder[[]byte]{Codec: codec.Bytes(), OnSend: cfg.Output.OnSend},
 		limit:    s.limits.Inputs,
 		troubles: map[sluice.Position]*trouble{},
-	}}, nil
+	}, nil
 }
 
 // Run joins the group and transforms records until ctx ends. It then lets the

@@ -50,10 +50,10 @@ func NewClient(cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	perSecond := cmp.Or(cfg.RequestsPerSecond, 50)
+	perSecond := cmp.Or(cfg.Rate, 50)
 	c := &Client{
 		transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: cfg.TLS.Clone(), IdleConnTimeout: time.Minute},
-		limiter:   rate.NewLimiter(rate.Limit(perSecond), 2*min(perSecond, 1<<20)),
+		limiter:   rate.NewLimiter(rate.Limit(perSecond), int(min(max(2*perSecond, 1), 1<<20))),
 		writers:   newCache[schemaID](cmp.Or(cfg.CacheSize, 1000), func(w *writer) int { return w.size }),
 	}
 	httpClient := &http.Client{

@@ -165,7 +165,7 @@ func TestGarbageIDsCannotFloodTheRegistry(t *testing.T) {
 	t.Parallel()
 	f := newFake(t)
 	const perSecond = 5
-	c := stringCodec(newClient(t, registry.Config{URLs: []string{f.URL()}, RequestsPerSecond: perSecond, CacheSize: 2}))
+	c := stringCodec(newClient(t, registry.Config{URLs: []string{f.URL()}, Rate: perSecond, CacheSize: 2}))
 	start := time.Now()
 	decode(t, c, hi(f))
 	for id := range 2000 {
@@ -269,7 +269,7 @@ func TestConfigErrorsNameTheField(t *testing.T) {
 		"Config.Username":          {URLs: []string{"http://u:p@localhost"}, Username: "u"},
 		"Config.TLS":               {URLs: urls, TLS: new(tls.Config)},
 		"Config.Timeout":           {URLs: urls, Timeout: -1},
-		"Config.RequestsPerSecond": {URLs: urls, RequestsPerSecond: -1},
+		"Config.Rate": {URLs: urls, Rate: -1},
 		"Config.CacheSize":         {URLs: urls, CacheSize: -1},
 	} {
 		_, err := registry.NewClient(cfg)

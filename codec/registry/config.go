@@ -28,10 +28,10 @@ type Config struct {
 	// Timeout limits each request. The default is 5 seconds.
 	Timeout time.Duration
 
-	// RequestsPerSecond keeps a flood of unknown schema ids from flooding the
-	// registry too: past a burst of twice as many, callers wait their turn.
-	// The default is 50.
-	RequestsPerSecond int
+	// Rate is the most requests per second, so that a flood of unknown schema ids
+	// does not flood the registry too. Past a burst of two seconds' worth, callers
+	// wait their turn. The default is 50.
+	Rate float64
 
 	// CacheSize is how many writer schemas the client keeps, and how many
 	// topics each codec remembers its schema id for. The default is 1,000.
@@ -51,8 +51,8 @@ func (c Config) endpoints() ([]*url.URL, error) {
 		return nil, errors.New("registry: Config.Password is set without Config.Username")
 	case c.Timeout < 0:
 		return nil, errors.New("registry: Config.Timeout is negative")
-	case c.RequestsPerSecond < 0:
-		return nil, errors.New("registry: Config.RequestsPerSecond is negative")
+	case !(c.Rate >= 0):
+		return nil, errors.New("registry: Config.Rate must be a positive number")
 	case c.CacheSize < 0:
 		return nil, errors.New("registry: Config.CacheSize is negative")
 	}

@@ -79,7 +79,7 @@ func newFake(t testing.TB, options ...srfake.Option) *fake {
 
 // client returns a new client, with nothing cached and no rate limit to speak of.
 func (f *fake) client() *registry.Client {
-	return newClient(f.t, registry.Config{URLs: []string{f.URL()}, RequestsPerSecond: 1e6})
+	return newClient(f.t, registry.Config{URLs: []string{f.URL()}, Rate: 1e6})
 }
 
 // add registers a schema as another program would, and returns its id.

@@ -1,35 +1,48 @@
-// Package deduptest checks that a [dedup.Store] keeps its contract.
+// Package deduptest checks that a [dedup.Store] keeps its contract. Call [Check]
+// from a test of your own store, as Sluice does for its own.
 package deduptest
 
 import (
+	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"slices"
-	"strconv"
 	"sync"
-	"testing"
 	"time"
 
 	"github.com/sluice/sluice/dedup"
 )
 
-// Open returns a store with the given TTL and lease, to be closed by t.Cleanup.
-// It need not be empty.
-type Open func(t *testing.T, ttl, lease time.Duration) dedup.Store
-
-// Run checks a store, for single claims and for batches. Its subtests all run at
-// once, since some spend seconds watching a lease or a TTL run out.
-func Run(t *testing.T, open Open) {
-	var running sync.WaitGroup
-	defer running.Wait()
-	for _, test := range tests {
+// Check puts a store through every rule of the contract, for single claims and
+// for batches. The error has a line for each rule that was broken.
+//
+// It calls open several times, one call after another, for a store with the given
+// TTL and lease. The stores need not be empty, and are the caller's to close. The
+// rules are then checked all at once, which takes about six seconds since some
+// watch a lease or a TTL run out.
+func Check(ctx context.Context, open func(ttl, lease time.Duration) (dedup.Store, error)) error {
+	var trials []*trial
+	for _, rule := range rules {
+		store, err := open(rule.ttl, rule.lease)
+		if err != nil {
+			return fmt.Errorf("deduptest: opening a store: %w", err)
+		}
 		for _, size := range []int{1, 40} {
-			running.Go(func() {
-				t.Run(test.name+"/"+strconv.Itoa(size), func(t *testing.T) {
-					test.run(&trial{T: t, store: open(t, test.ttl, test.lease), size: size, scope: rand.Text()})
-				})
-			})
+			name := fmt.Sprintf("%s, in batches of %d", rule.name, size)
+			trials = append(trials, &trial{ctx: ctx, name: name, run: rule.run, store: store, size: size, scope: rand.Text()})
 		}
 	}
+	errs := make([]error, len(trials))
+	var running sync.WaitGroup
+	for i, t := range trials {
+		running.Go(func() {
+			defer func() { errs[i] = t.err }()
+			t.run(t)
+		})
+	}
+	running.Wait()
+	return errors.Join(errs...)
 }
 
 const (
@@ -37,7 +50,7 @@ const (
 	short = 2 * time.Second
 )
 
-var tests = []struct {
+var rules = []struct {
 	name       string
 	ttl, lease time.Duration
 	run        func(*trial)
@@ -93,7 +106,7 @@ var tests = []struct {
 	{"AForgottenIDCanBeClaimed", long, long, func(t *trial) {
 		t.do(t.store.Complete, t.claim(t.bid(), dedup.Acquired))
 		for _, key := range t.keys() {
-			t.check(t.store.Forget(t.Context(), key))
+			t.check(t.store.Forget(t.ctx, key))
 		}
 		t.lookup(dedup.Absent)
 		t.claim(t.bid(), dedup.Acquired)
@@ -108,13 +121,13 @@ var tests = []struct {
 	{"OneOfManyRivalsWins", long, long, func(t *trial) {
 		t.do(t.store.Release, t.claim(t.bid(), dedup.Acquired)[t.size/2:]) // some free by release,
 		for _, key := range t.keys()[:t.size/2] {
-			t.check(t.store.Forget(t.Context(), key)) // some by forgetting
+			t.check(t.store.Forget(t.ctx, key)) // some by forgetting
 		}
 		bids, errs := make([][]dedup.Claim, 8), make([]error, 8)
 		var rivals sync.WaitGroup
 		for i := range bids {
 			bids[i] = t.bid()
-			rivals.Go(func() { errs[i] = t.store.Claim(t.Context(), bids[i]) })
+			rivals.Go(func() { errs[i] = t.store.Claim(t.ctx, bids[i]) })
 		}
 		rivals.Wait()
 		for k := range t.size {
@@ -124,7 +137,7 @@ var tests = []struct {
 				states[bid[k].State]++
 			}
 			if states[dedup.Acquired] != 1 || states[dedup.Busy] != len(bids)-1 {
-				t.Fatalf("id %d: got %v, want one acquired and the others busy", k, states)
+				t.fail("id %d: got %v, want one acquired and the others busy", k, states)
 			}
 		}
 	}},
@@ -159,7 +172,7 @@ var tests = []struct {
 		time.Sleep(short / 2)
 		t.do(t.store.Renew, a)
 		if gain := a[0].Until.Sub(first); gain < short/2 {
-			t.Fatalf("renewing gained %v, want at least %v", gain, short/2)
+			t.fail("renewing gained %v, want at least %v", gain, short/2)
 		}
 		t.awaitAbsent(a[0].Until)
 	}},

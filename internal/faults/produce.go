@@ -66,8 +66,10 @@ func (p *player) produce(ctx context.Context) error {
 		}
 		positions, err := kafka.SendBatch(ctx, messages)
 		errs := slices.Repeat([]error{err}, len(events))
-		if batch, ok := errors.AsType[*producer.BatchError](err); ok {
-			errs = batch.Errs
+		if failed, ok := errors.AsType[producer.BatchError](err); ok {
+			for i := range errs {
+				errs[i] = failed[i]
+			}
 		}
 		for i, at := range positions {
 			events[i].Place = history.Place{Partition: uint8(at.Partition), Offset: at.Offset}

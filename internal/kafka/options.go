@@ -19,7 +19,7 @@ var refused = map[string]string{
 	"RequiredAcks":                       "every write waits for all in-sync replicas",
 	"ManualFlushing":                     "a send would wait for ever",
 	"DefaultProduceTopicAlways":          "records would go to another topic than they name",
-	"TransactionalID":                    "transactions have a constructor of their own",
+	"TransactionalID":                    "use the TransactionalID field",
 	"RecordPartitioner":                  "use the producer's Partitioner field",
 	"MaxBufferedBytes":                   ownsBuffer,
 	"MaxBufferedRecords":                 ownsBuffer,
