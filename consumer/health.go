@@ -3,19 +3,9 @@ package consumer
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"maps"
 	"net/http"
-	"slices"
-	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/sluice/sluice/dedup"
-	"github.com/sluice/sluice/internal/backoff"
-	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/health"
 	"github.com/sluice/sluice/internal/kafka"
 )
@@ -23,9 +13,9 @@ import (
 // Liveness answers 200 until Run has returned, and then 503. No outage fails it,
 // since a restart would cure none.
 func (c *Consumer) Liveness() http.Handler {
-	return c.engine.serve(func() []string {
+	return c.engine.serve(func() health.Problems {
 		if c.engine.phase == stopped {
-			return []string{"the consumer has stopped"}
+			return health.Problems{"the consumer has stopped"}
 		}
 		return nil
 	})
@@ -38,8 +28,8 @@ func (c *Consumer) Liveness() http.Handler {
 func (c *Consumer) Readiness() http.Handler { return c.engine.serve(c.engine.problems) }
 
 // serve answers with the problems that a locked function finds.
-func (e *engine) serve(find func() []string) http.Handler {
-	return health.Handler(func() []string {
+func (e *engine) serve(find func() health.Problems) http.Handler {
+	return health.Handler(func() health.Problems {
 		e.mu.Lock()
 		defer e.unlock()
 		return find()
@@ -52,69 +42,45 @@ type faults struct{ group, kafka, commit, codec, router, store, storeCall error 
 // setFault records the state of one of the faults, and logs when it changes.
 func (e *engine) setFault(fault *error, name string, err error) {
 	e.mu.Lock()
-	defer e.unlock()
-	switch {
-	case err != nil && *fault == nil:
-		e.note(slog.LevelError, name+"_failing", cause(err))
-	case err == nil && *fault != nil:
-		e.note(slog.LevelInfo, name+"_recovered")
-	}
+	was := *fault
 	*fault = err
+	e.unlock()
+	health.LogChange(e.logger, name, was, err)
 }
 
 // problems lists the first few reasons not to be ready. Locked.
-func (e *engine) problems() (problems []string) {
+func (e *engine) problems() (problems health.Problems) {
 	if e.phase != running {
-		return []string{"the consumer is not running"}
+		return health.Problems{"the consumer is not running"}
 	}
-	const most = 20
-	add := func(what string, err error) {
-		if err != nil && len(problems) < most {
-			problems = append(problems, header.Shorten(fmt.Sprintf("%s: %v", what, err), header.MaxCause))
-		}
-	}
-	add("group", e.faults.group)
-	add("Kafka", e.faults.kafka)
-	add("commits", e.faults.commit)
-	add("codec", e.faults.codec)
-	add("dedup store", cmp.Or(e.faults.storeCall, e.faults.store))
-	add("Router", e.faults.router)
-	add("dependency", e.outage.Cause())
-	for _, r := range e.routing[:min(len(e.routing), most)] {
-		add("routing "+r.position().String(), r.err)
+	problems.Add("group", e.faults.group)
+	problems.Add("Kafka", e.faults.kafka)
+	problems.Add("commits", e.faults.commit)
+	problems.Add("codec", e.faults.codec)
+	problems.Add("dedup store", cmp.Or(e.faults.storeCall, e.faults.store))
+	problems.Add("Router", e.faults.router)
+	problems.Add("dependency", e.outage.Cause())
+	for _, r := range e.routing[:min(len(e.routing), health.MostProblems)] {
+		problems.Add("routing "+r.position().String(), r.err)
 	}
 	for _, p := range e.partitions {
 		if next := p.tracker.Next().Offset; p.fetchErr != nil && p.end > next {
-			add("fetching "+p.at(next).String(), p.fetchErr)
+			problems.Add("fetching "+p.at(next).String(), p.fetchErr)
 		}
 		for _, t := range p.troubles {
-			if t.wait == WaitOperator && len(problems) < most {
-				add("blocked at "+p.at(t.offset).String(), t.err)
+			if t.wait == WaitOperator && len(problems) < health.MostProblems {
+				problems.Add("blocked at "+p.at(t.offset).String(), t.err)
 			}
 		}
 	}
 	return problems
 }
 
-const (
-	monitorEvery   = 2 * time.Second
-	monitorTimeout = 5 * time.Second
-)
-
-// monitorUntil notices outages that an idle or blocked consumer would not, and
-// keeps the lag of partitions that are not being fetched up to date.
+// monitorUntil watches Kafka and the dedup store.
 func (e *engine) monitorUntil(ctx context.Context) {
-	check := func(fault *error, name string, ping func(context.Context) error) {
-		attempt, cancel := context.WithTimeout(ctx, monitorTimeout)
-		defer cancel()
-		if err := ping(attempt); ctx.Err() == nil {
-			e.setFault(fault, name, err)
-		}
-	}
-	for backoff.Sleep(ctx, monitorEvery) == nil {
-		check(&e.faults.kafka, "kafka", e.readEnds)
-		check(&e.faults.store, "dedup_store", e.pingStore)
-	}
+	health.Monitor(ctx,
+		health.Check{Ask: e.readEnds, Report: func(err error) { e.setFault(&e.faults.kafka, "kafka", err) }},
+		health.Check{Ask: e.pingStore, Report: func(err error) { e.setFault(&e.faults.store, "dedup_store", err) }})
 }
 
 func (e *engine) pingStore(ctx context.Context) error {
@@ -125,29 +91,19 @@ func (e *engine) pingStore(ctx context.Context) error {
 	return err
 }
 
+// readEnds keeps the lag of partitions that are not being fetched up to date.
 func (e *engine) readEnds(ctx context.Context) error {
-	parts, topics := e.selectPartitions(func(*partition) bool { return true }), map[string]bool{}
+	parts, held := e.selectPartitions(func(*partition) bool { return true }), map[string][]int32{}
 	for _, p := range parts {
-		topics[p.topic] = true
+		held[p.topic] = append(held[p.topic], p.number)
 	}
-	unassigned := slices.DeleteFunc(slices.Clone(e.topics), func(topic string) bool { return topics[topic] })
-	if err := kafka.RequireTopics(ctx, e.client, unassigned...); err != nil {
-		return err
-	}
-	if len(parts) == 0 {
-		return e.client.Ping(ctx)
-	}
-	// A broker that is down matters only if it leads one of our partitions.
-	ends, err := kadm.NewClient(e.client).ListCommittedOffsets(ctx, slices.Collect(maps.Keys(topics))...)
+	ends, err := kafka.ReadEnds(ctx, e.client, e.topics, held)
 	e.mu.Lock()
 	defer e.unlock()
-	var failure error
 	for _, p := range parts {
-		if end, ok := ends.Lookup(p.topic, p.number); ok && end.Err == nil {
-			p.end = end.Offset
-		} else {
-			failure = fmt.Errorf("reading the end of %s/%d: %w", p.topic, p.number, cmp.Or(end.Err, err, errors.New("no answer")))
+		if end, ok := ends[p.topic][p.number]; ok {
+			p.end = end
 		}
 	}
-	return failure
+	return err
 }

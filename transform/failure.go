@@ -51,6 +51,7 @@ func (l *loop) take(r *kgo.Record) bool {
 		before := len(txn.records)
 		err := l.apply(l.handling, r, l.trail(r, t), txn)
 		if err == nil {
+			l.endOutage()
 			l.streak.End()
 			txn.inputs = append(txn.inputs, input{r, len(txn.records), nil})
 			return true
@@ -102,10 +103,14 @@ func (l *loop) fail(r *kgo.Record, err error) *trouble {
 		t.stalls++
 		t.wait, t.until = consumer.WaitDependency, now.Add(l.backoff.Delay(t.stalls))
 		l.resumeAt, l.txn.stalled = t.until, true
-		l.report(r, t, "dependency_unavailable")
+		if !l.outage {
+			l.report(r, t, "dependency_unavailable")
+		}
+		l.outage = true
 		return t
 	}
 
+	l.endOutage()
 	t.attempts++
 	l.status.update(func(s *status) { s.counts.Failed++ })
 	switch permanent := sluice.IsPermanent(err); {
@@ -122,6 +127,14 @@ func (l *loop) fail(r *kgo.Record, err error) *trouble {
 		t.wait = consumer.WaitRouter
 	}
 	return t
+}
+
+// endOutage notes that an input got an answer other than an unavailable dependency.
+func (l *loop) endOutage() {
+	if l.outage {
+		l.outage = false
+		l.log.Info("dependency_recovered")
+	}
 }
 
 // refused finds who is to blame for the transaction's nth record not being written.

@@ -234,6 +234,8 @@ func TestAnOutageUsesNoAttempts(t *testing.T) {
 	r.finish(run)
 	r.requireCopies(300)
 	require.Zero(t, run.Stats().Failed)
+	require.Equal(t, 1, strings.Count(r.log.String(), "dependency_unavailable"))
+	require.Equal(t, 1, strings.Count(r.log.String(), "dependency_recovered"))
 }
 
 func TestAnUnmarkedOutageDoesNotEmptyTheTopicIntoDeadLetters(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -72,6 +73,25 @@ func TestAStopWithKafkaGoneSaysWhatIsUnfinished(t *testing.T) {
 	run := r.start()
 	testkit.Receive(t, gone)
 	require.ErrorContains(t, run.stop(), "come again")
+}
+
+func TestAnIdleTransformerNoticesThatKafkaCannotServeItsPartition(t *testing.T) {
+	r := newFakeRig(t, 1)
+	r.write(0, 1)
+	run := r.start()
+	r.finish()
+	var down atomic.Bool
+	down.Store(true)
+	r.FakeKafka.ControlKey(int16(kmsg.ListOffsets), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		r.FakeKafka.KeepControl()
+		return req.ResponseKind(), nil, down.Load() // which leaves the partition out
+	})
+	r.awaitProblem(run, "reading the end of "+r.in+"/0")
+	down.Store(false)
+	r.awaitReady(run)
+	require.NoError(t, run.stop())
+	require.Contains(t, r.log.String(), "kafka_failing")
+	require.Contains(t, r.log.String(), "kafka_recovered")
 }
 
 func TestAGroupThatRefusesTheMemberEndsRun(t *testing.T) {

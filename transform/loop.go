@@ -43,6 +43,7 @@ type loop struct {
 	troubles map[sluice.Position]*trouble
 	failures int       // transactions or joins in a row that came to nothing
 	resumeAt time.Time // until when all partitions hold
+	outage   bool      // the last input to be tried found a dependency unavailable
 	streak   backoff.Streak
 
 	running atomic.Pointer[kgo.Record] // the input in the user's code

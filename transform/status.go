@@ -11,14 +11,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/consumer"
-	"github.com/sluice/sluice/internal/backoff"
-	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/health"
+	"github.com/sluice/sluice/internal/kafka"
 	"github.com/sluice/sluice/internal/logs"
 )
 
@@ -95,10 +93,10 @@ func (t *Transformer) Stats() (stats Stats) {
 
 // Liveness answers 200 until Run has returned, and then 503.
 func (t *Transformer) Liveness() http.Handler {
-	return health.Handler(func() (problems []string) {
+	return health.Handler(func() (problems health.Problems) {
 		t.loop.status.update(func(s *status) {
 			if s.stopped {
-				problems = []string{"the transformer has stopped"}
+				problems = health.Problems{"the transformer has stopped"}
 			}
 		})
 		return problems
@@ -109,24 +107,18 @@ func (t *Transformer) Liveness() http.Handler {
 // from working, and otherwise 503 with the reasons as JSON. Those hold addresses
 // and handlers' errors, so keep it off the public network.
 func (t *Transformer) Readiness() http.Handler {
-	return health.Handler(func() (problems []string) {
-		add := func(what string, err error) {
-			const most = 20
-			if err != nil && len(problems) < most {
-				problems = append(problems, header.Shorten(fmt.Sprintf("%s: %v", what, err), header.MaxCause))
-			}
-		}
+	return health.Handler(func() (problems health.Problems) {
 		t.loop.status.update(func(s *status) {
 			if !s.joined || s.stopped {
-				add("group", errors.New("not a member"))
+				problems.Add("group", errors.New("not a member"))
 			}
-			add("Kafka", s.unreachable)
-			add("transactions", s.setback)
+			problems.Add("Kafka", s.unreachable)
+			problems.Add("transactions", s.setback)
 			for id, err := range s.fetchErrors {
-				add(fmt.Sprintf("fetching %s/%d", id.topic, id.partition), err)
+				problems.Add(fmt.Sprintf("fetching %s/%d", id.topic, id.partition), err)
 			}
 			for id, h := range s.heads {
-				add("blocked at "+sluice.Position{Topic: id.topic, Partition: id.partition, Offset: h.Offset}.String(), h.problem)
+				problems.Add("blocked at "+sluice.Position{Topic: id.topic, Partition: id.partition, Offset: h.Offset}.String(), h.problem)
 			}
 		})
 		return problems
@@ -173,40 +165,37 @@ func (l *loop) noteFetchError(p kgo.FetchTopicPartition) {
 	}
 }
 
-// monitor notices outages that an idle or blocked loop would not, and keeps the
-// lag of partitions that are not being fetched up to date.
+// monitor watches Kafka until ctx ends.
 func (l *loop) monitor(ctx context.Context, client *kgo.Client) {
-	const every, timeout = 2 * time.Second, 5 * time.Second
-	for backoff.Sleep(ctx, every) == nil {
-		commits := client.CommittedOffsets()
-		asking, cancel := context.WithTimeout(ctx, timeout)
-		var ends kadm.ListedOffsets
-		err := client.Ping(asking)
-		if err == nil && len(commits) > 0 {
-			ends, _ = kadm.NewClient(client).ListCommittedOffsets(asking, slices.Collect(maps.Keys(commits))...) // the last answers stand
-		}
-		if cancel(); ctx.Err() != nil {
-			return
-		}
-		var news bool
-		l.status.update(func(s *status) {
-			news, s.unreachable = (err == nil) != (s.unreachable == nil), err
-			ends.Each(func(end kadm.ListedOffset) {
-				if end.Err == nil {
-					s.ends[topicPartition{end.Topic, end.Partition}] = end.Offset
-				}
-			})
-			// An error is over once its partition has nothing to read, or is another member's.
-			maps.DeleteFunc(s.fetchErrors, func(id topicPartition, _ error) bool {
-				commit, ours := commits[id.topic][id.partition]
-				end, listed := ends.Lookup(id.topic, id.partition)
-				return !ours || listed && end.Err == nil && end.Offset <= commit.Offset
-			})
-		})
-		if news && err != nil {
-			l.log.Error("kafka_failing", "error", err)
-		} else if news {
-			l.log.Info("kafka_recovered")
-		}
+	health.Monitor(ctx, health.Check{
+		Ask: func(ctx context.Context) error { return l.readEnds(ctx, client) },
+		Report: func(err error) {
+			var was error
+			l.status.update(func(s *status) { was, s.unreachable = s.unreachable, err })
+			health.LogChange(l.log, "kafka", was, err)
+		},
+	})
+}
+
+// readEnds keeps the lag of partitions that are not being fetched up to date.
+func (l *loop) readEnds(ctx context.Context, client *kgo.Client) error {
+	commits, held := client.CommittedOffsets(), map[string][]int32{}
+	for topic, partitions := range commits {
+		held[topic] = slices.Collect(maps.Keys(partitions))
 	}
+	ends, err := kafka.ReadEnds(ctx, client, l.topics, held)
+	l.status.update(func(s *status) {
+		for topic, partitions := range ends {
+			for partition, end := range partitions {
+				s.ends[topicPartition{topic, partition}] = end
+			}
+		}
+		// An error is over once its partition has nothing to read, or is another member's.
+		maps.DeleteFunc(s.fetchErrors, func(id topicPartition, _ error) bool {
+			commit, ours := commits[id.topic][id.partition]
+			end, listed := ends[id.topic][id.partition]
+			return !ours || listed && end <= commit.Offset
+		})
+	})
+	return err
 }
