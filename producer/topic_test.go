@@ -181,7 +181,7 @@ func TestARecordThatTheBrokerFindsInvalidFailsAlone(t *testing.T) {
 	messages[300].Key = nil
 	messages[700].Time = time.Now().Add(48 * time.Hour)
 	_, err := p.SendBatch(testkit.Context(t), messages)
-	require.ErrorContains(t, err, "2 of 1000")
+	require.ErrorContains(t, err, "2 of a batch's")
 	batch, _ := errors.AsType[producer.BatchError](err)
 	require.ErrorIs(t, batch[300], kerr.InvalidRecord)
 	require.ErrorIs(t, batch[700], kerr.InvalidTimestamp)

@@ -262,15 +262,15 @@ func TestConfigErrorsNameTheField(t *testing.T) {
 	t.Parallel()
 	urls := []string{"http://localhost"}
 	for want, cfg := range map[string]registry.Config{
-		"Config.URLs is empty":     {},
-		"Config.URLs[0]":           {URLs: []string{"localhost:8081"}},
-		"Config.URLs[1]":           {URLs: []string{"http://a", "http://b,http://c"}},
-		"Config.Password":          {URLs: urls, Password: "p"},
-		"Config.Username":          {URLs: []string{"http://u:p@localhost"}, Username: "u"},
-		"Config.TLS":               {URLs: urls, TLS: new(tls.Config)},
-		"Config.Timeout":           {URLs: urls, Timeout: -1},
-		"Config.Rate": {URLs: urls, Rate: -1},
-		"Config.CacheSize":         {URLs: urls, CacheSize: -1},
+		"Config.URLs is empty": {},
+		"Config.URLs[0]":       {URLs: []string{"localhost:8081"}},
+		"Config.URLs[1]":       {URLs: []string{"http://a", "http://b,http://c"}},
+		"Config.Password":      {URLs: urls, Password: "p"},
+		"Config.Username":      {URLs: []string{"http://u:p@localhost"}, Username: "u"},
+		"Config.TLS":           {URLs: urls, TLS: new(tls.Config)},
+		"Config.Timeout":       {URLs: urls, Timeout: -1},
+		"Config.Rate":          {URLs: urls, Rate: -1},
+		"Config.CacheSize":     {URLs: urls, CacheSize: -1},
 	} {
 		_, err := registry.NewClient(cfg)
 		require.ErrorContains(t, err, "registry: "+want)
