@@ -82,7 +82,10 @@ func (l *loop) clientOptions(life context.Context, m *member) []kgo.Opt {
 		kgo.TransactionTimeout(10 * time.Second),
 		// A resumed partition waits for the fetch that is in flight without it.
 		kgo.FetchMaxWait(100 * time.Millisecond),
-		kgo.FetchMaxBytes(8 << 20),
+		// Two of each broker's are in memory: the one being handled, and the next.
+		kgo.FetchMaxBytes(4 << 20),
+		// A large transaction's first batches leave while the rest are being buffered.
+		kgo.ProducerLinger(time.Millisecond),
 		// The replay topic may be created later, and is found only by asking.
 		kgo.MetadataMaxAge(30 * time.Second),
 	}, l.kafka.Options, l.options, []kgo.Opt{
@@ -116,15 +119,16 @@ func (m *member) move() {
 	}
 }
 
-// poll waits for records, but no longer than wait, and not past a rebalance.
-func (m *member) poll(ctx context.Context, wait time.Duration, most int) kgo.Fetches {
+// poll waits for records, but no longer than wait, and not past a rebalance. It
+// takes all that was fetched, since only then does the client start on the next fetch.
+func (m *member) poll(ctx context.Context, wait time.Duration) kgo.Fetches {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	m.interrupt.Store(&cancel)
 	if wait <= 0 || m.moved.Load() {
 		ctx = nil // takes what is there
 	}
-	return m.PollRecords(ctx, most)
+	return m.PollFetches(ctx)
 }
 
 // partitioner keeps the user's choice away from the dead letters, which it was not written for.

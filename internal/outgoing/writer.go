@@ -3,7 +3,10 @@ package outgoing
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -23,36 +26,61 @@ func WriterOption() kgo.Opt { return BatchOption(math.MaxInt) }
 // Write returns nil once brokers have acknowledged every record. Otherwise the
 // transaction must be aborted, and failed is the index of a record that was not
 // written. After an error for which [IsGone] holds, replace the client.
+//
+// If ctx has ended, the client may still hold the records: do not change them or
+// write them again.
 func (w *Writer) Write(ctx context.Context, client *kgo.Client, records []*Record) (failed int, err error) {
 	for start := 0; start < len(records); {
-		// A round holds one batch's worth of each topic, or else one record of it.
-		round := map[string]load{}
-		end := start
-		for ; end < len(records); end++ {
-			r := records[end]
-			limit, err := w.Limit(ctx, client, r.Topic)
-			if err != nil {
-				return end, err
-			}
-			sum := load{round[r.Topic].records + 1, round[r.Topic].bytes + r.WireBytes()}
-			if sum.bytes > limit.Room() {
-				limit.Refresh(ctx, client)
-			}
-			if sum.bytes > limit.Room() && sum.records > 1 {
-				break
-			}
-			round[r.Topic] = sum
+		round := round{}
+		n, err := w.fill(ctx, client, round, records[start:])
+		if err != nil {
+			return start + n, err
 		}
-		if i, err := produce(ctx, client, records[start:end]); err != nil {
+		i, err := produce(ctx, client, records[start:start+n])
+		if i < 0 && err != nil {
+			return start, fmt.Errorf("producer: topic %q: %w", records[start].Topic, err)
+		} else if err != nil {
 			r := records[start+i]
 			return start + i, w.explain(ctx, client, r, round[r.Topic], err)
 		}
-		start = end
+		start += n
 	}
 	return 0, nil
 }
 
-type load struct{ records, bytes int }
+// round is the records that the client holds at one time, by topic: one batch's
+// worth of each, or else one record of it.
+type round map[string]*load
+
+type load struct {
+	limit          *Limit
+	records, bytes int
+}
+
+// fill puts the leading records into a round, and returns how many.
+func (w *Writer) fill(ctx context.Context, client *kgo.Client, round round, records []*Record) (int, error) {
+	var l *load
+	for i, r := range records {
+		if l == nil || l.limit.topic != r.Topic {
+			if l = round[r.Topic]; l == nil {
+				limit, err := w.Limit(ctx, client, r.Topic)
+				if err != nil {
+					return i, err
+				}
+				l = &load{limit: limit}
+				round[r.Topic] = l
+			}
+		}
+		bytes := l.bytes + r.WireBytes()
+		if bytes > l.limit.Room() {
+			if l.limit.Refresh(ctx, client); bytes > l.limit.Room() && l.records > 0 {
+				return i, nil
+			}
+		}
+		l.records, l.bytes = l.records+1, bytes
+	}
+	return len(records), nil
+}
 
 // Limit looks a topic up the first time that it is asked for.
 func (w *Writer) Limit(ctx context.Context, client *kgo.Client, topic string) (*Limit, error) {
@@ -70,12 +98,12 @@ func (w *Writer) Limit(ctx context.Context, client *kgo.Client, topic string) (*
 	return limit, nil
 }
 
-func (w *Writer) explain(ctx context.Context, client *kgo.Client, r *Record, sent load, err error) error {
+func (w *Writer) explain(ctx context.Context, client *kgo.Client, r *Record, sent *load, err error) error {
 	switch {
 	case IsOversize(err) && sent.records == 1:
-		return w.limits[r.Topic].TooLarge(ctx, client, r, err)
+		return sent.limit.TooLarge(ctx, client, r, err)
 	case IsOversize(err):
-		w.limits[r.Topic].Shrink(ctx, client, sent.bytes)
+		sent.limit.Shrink(ctx, client, sent.bytes)
 		return ErrRepack
 	case IsGone(err):
 		delete(w.limits, r.Topic)
@@ -83,33 +111,36 @@ func (w *Writer) explain(ctx context.Context, client *kgo.Client, r *Record, sen
 	return Explain(r, err)
 }
 
-// produce is ProduceSync that returns when ctx ends, and at the first failure.
-// The client gets copies, since it may hold them for longer than that.
+// produce is ProduceSync that returns when ctx ends, with a negative index.
+// Otherwise the client has let go of every record, and failed is the first to fail.
 func produce(ctx context.Context, client *kgo.Client, records []*Record) (failed int, err error) {
-	type result struct {
-		index int
-		err   error
+	var (
+		first   *kgo.Record
+		failure error
+	)
+	left, answered := len(records), make(chan struct{})
+	promise := func(r *kgo.Record, err error) { // a client calls one at a time
+		if err != nil && first == nil {
+			first, failure = r, err
+		}
+		if left--; left == 0 {
+			close(answered)
+		}
 	}
-	results := make(chan result, len(records))
-	copies := make([]kgo.Record, len(records))
-	for i, r := range records {
-		copies[i] = r.Record
-		client.Produce(ctx, &copies[i], func(_ *kgo.Record, err error) { results <- result{i, err} })
+	now := time.Now()
+	for _, r := range records {
+		if r.Timestamp.IsZero() {
+			r.Timestamp = now
+		}
+		client.Produce(ctx, &r.Record, promise)
 	}
 	// Flush cuts the linger short, but does not wait for records that were never buffered.
 	if err := client.Flush(ctx); err != nil {
-		return 0, err
+		return -1, err
 	}
-	for range records {
-		result := <-results
-		r, written := records[result.index], &copies[result.index]
-		if result.err != nil {
-			if cause, ok := written.Context.Value(blameKey{}).(error); ok {
-				Blame(&r.Record, cause)
-			}
-			return result.index, result.err
-		}
-		r.Partition, r.Offset = written.Partition, written.Offset
+	<-answered
+	if failure == nil {
+		return 0, nil
 	}
-	return 0, nil
+	return slices.IndexFunc(records, func(r *Record) bool { return &r.Record == first }), failure
 }
