@@ -31,7 +31,9 @@ type Position struct {
 
 // String formats the position as topic/partition/offset.
 func (p Position) String() string {
-	return p.Topic + "/" + strconv.Itoa(int(p.Partition)) + "/" + strconv.FormatInt(p.Offset, 10)
+	text := append(append(make([]byte, 0, 96), p.Topic...), '/')
+	text = append(strconv.AppendInt(text, int64(p.Partition), 10), '/')
+	return string(strconv.AppendInt(text, p.Offset, 10))
 }
 
 // ParsePosition reads what [Position.String] writes.

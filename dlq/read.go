@@ -56,22 +56,21 @@ type Filter struct {
 	Positions []sluice.Position
 }
 
-func (f Filter) matches(l Letter) bool {
-	when := cmp.Or(l.FailedAt, l.Record.Time)
-	return (f.Group == "" || l.Group == f.Group) && (f.ID == "" || l.ID == f.ID) &&
+func (f *Filter) matches(s *stored) bool {
+	when := cmp.Or(s.trail.FailedAt, s.trail.Time, s.Time)
+	return (f.Group == "" || s.trail.Group == f.Group) && (f.ID == "" || string(s.id()) == f.ID) &&
 		!when.Before(f.Since) && (f.Until.IsZero() || when.Before(f.Until)) &&
-		(f.Key == nil || bytes.Equal(l.Record.Key, f.Key)) &&
-		strings.Contains(l.Cause, f.Cause) &&
-		(len(f.Positions) == 0 || slices.Contains(f.Positions, l.Record.Position) || slices.Contains(f.Positions, l.Origin))
+		(f.Key == nil || bytes.Equal(s.Key, f.Key)) &&
+		strings.Contains(s.trail.Cause, f.Cause) &&
+		(len(f.Positions) == 0 || slices.Contains(f.Positions, s.Position) || slices.Contains(f.Positions, s.trail.Origin))
 }
 
 // Read yields the matching letters that were in a topic when the loop began, in
 // order within each partition. It joins no group. An error is the last thing yielded.
 func Read(ctx context.Context, kafka sluice.Config, topic string, filter Filter) iter.Seq2[Letter, error] {
 	return func(yield func(Letter, error) bool) {
-		err := scan(ctx, kafka, topic, filter.Positions, func(r *kgo.Record) bool {
-			l := letterOf(r)
-			return !filter.matches(l) || yield(l, nil)
+		err := scan(ctx, kafka, topic, filter.Positions, func(s *stored) bool {
+			return !filter.matches(s) || yield(s.letter(), nil)
 		})
 		if err != nil {
 			yield(Letter{}, fmt.Errorf("dlq: %w", err))
@@ -79,21 +78,36 @@ func Read(ctx context.Context, kafka sluice.Config, topic string, filter Filter)
 	}
 }
 
-func letterOf(r *kgo.Record) Letter {
-	t, _ := header.ReadTrail(r.Headers)
-	id, _ := sluice.Headers(r.Headers).Get(header.ID)
+// stored is a record as it lies in a dead-letter or replay topic.
+type stored struct {
+	sluice.Record
+	trail header.Trail
+}
+
+func (s *stored) read(r *kgo.Record) {
+	s.Position = sluice.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
+	s.Key, s.Value, s.Headers, s.Time = r.Key, r.Value, r.Headers, r.Timestamp
+	s.trail, _ = header.ReadTrail(r.Headers)
+}
+
+func (s *stored) id() []byte {
+	id, _ := s.Headers.Get(header.ID)
+	return id
+}
+
+func (s *stored) letter() Letter {
+	r, t := s.Record, &s.trail
+	r.Headers, r.Time = header.Strip(r.Headers), cmp.Or(t.Time, r.Time).Local()
 	return Letter{
-		Record: sluice.Record{
-			Position: sluice.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset},
-			Key:      r.Key, Value: r.Value, Headers: header.Strip(r.Headers), Time: cmp.Or(t.Time, r.Timestamp).Local(),
-		},
-		ID: string(id), Origin: t.Origin, Group: t.Group, Attempts: t.Attempts, FailedAt: t.FailedAt, Cause: t.Cause, FailedAgain: t.Replayed,
+		Record: r, ID: string(s.id()),
+		Origin: t.Origin, Group: t.Group, Attempts: t.Attempts, FailedAt: t.FailedAt, Cause: t.Cause, FailedAgain: t.Replayed,
 	}
 }
 
 // scan visits a topic's records up to its present end, until visit returns false.
-// It may leave out those that are not among the wanted positions.
-func scan(ctx context.Context, connection sluice.Config, topic string, wanted []sluice.Position, visit func(*kgo.Record) bool) error {
+// It may leave out those that are not among the wanted positions. Every visit
+// gets the same pointer.
+func scan(ctx context.Context, connection sluice.Config, topic string, wanted []sluice.Position, visit func(*stored) bool) error {
 	if err := kafka.CheckTopicName(topic); err != nil {
 		return err
 	}
@@ -117,6 +131,7 @@ func scan(ctx context.Context, connection sluice.Config, topic string, wanted []
 	}
 	client.AddConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts})
 
+	var record stored
 	for len(left) > 0 {
 		quiet, cancel := context.WithTimeout(ctx, 2*time.Second)
 		fetches := client.PollFetches(quiet)
@@ -137,7 +152,10 @@ func scan(ctx context.Context, connection sluice.Config, topic string, wanted []
 				delete(left, r.Partition)
 				client.PauseFetchPartitions(map[string][]int32{topic: {r.Partition}})
 			}
-			if r.Offset < s.to && !r.Attrs.IsControl() && !visit(r) {
+			if r.Offset >= s.to || r.Attrs.IsControl() {
+				continue
+			}
+			if record.read(r); !visit(&record) {
 				return nil
 			}
 		}

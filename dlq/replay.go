@@ -8,12 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/codec"
-	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/kafka"
 	"github.com/sluice/sluice/internal/letter"
 	"github.com/sluice/sluice/producer"
@@ -91,9 +89,9 @@ func (r *replay) run(ctx context.Context) (err error) {
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	write := r.written
+	write := func(s *stored) { r.written(r.toTell(s)) }
 	if !r.DryRun {
-		p, failure := producer.New(r.kafka, producer.Config[[]byte]{Topic: r.to, Codec: codec.Bytes()})
+		p, failure := producer.New(r.kafka, producer.Config[[]byte]{Topic: r.to, Codec: codec.Bytes(), BufferBytes: 8 << 20})
 		if failure != nil {
 			return failure
 		}
@@ -105,15 +103,15 @@ func (r *replay) run(ctx context.Context) (err error) {
 		}()
 		write = r.writer(ctx, p, fail)
 	}
-	return scan(ctx, r.kafka, r.Topic, r.Filter.Positions, func(record *kgo.Record) bool {
-		switch l := letterOf(record); {
-		case !r.Filter.matches(l):
-		case earlier[idOf(l.Record.Position, l.FailedAt)]:
+	return scan(ctx, r.kafka, r.Topic, r.Filter.Positions, func(s *stored) bool {
+		switch {
+		case !r.Filter.matches(s):
+		case earlier[idOf(s.Position, s.trail.FailedAt)]:
 			r.mu.Lock()
 			r.report.AlreadyReplayed++
 			r.mu.Unlock()
 		default:
-			write(l)
+			write(s)
 		}
 		return r.DryRun || ctx.Err() == nil
 	})
@@ -132,9 +130,8 @@ func (r *replay) progress(ctx context.Context) (map[letterID]bool, error) {
 		}
 	}
 	replayed := map[letterID]bool{}
-	err := scan(ctx, r.kafka, r.to, nil, func(record *kgo.Record) bool {
-		t, _ := header.ReadTrail(record.Headers)
-		replayed[idOf(t.Letter, t.FailedAt)] = true
+	err := scan(ctx, r.kafka, r.to, nil, func(s *stored) bool {
+		replayed[idOf(s.trail.Letter, s.trail.FailedAt)] = true
 		return true
 	})
 	if r.DryRun && errors.Is(err, kafka.ErrNoTopic) {
@@ -144,20 +141,20 @@ func (r *replay) progress(ctx context.Context) (map[letterID]bool, error) {
 }
 
 // writer returns a function that sends a letter on its way. A failure goes to fail.
-func (r *replay) writer(ctx context.Context, p *producer.Producer[[]byte], fail func(error)) func(Letter) {
-	limit := rate.NewLimiter(rate.Inf, 0)
-	if r.Rate > 0 {
-		limit = rate.NewLimiter(rate.Limit(r.Rate), int(min(r.Rate/100, 1e6))+1)
-	}
-	return func(l Letter) {
-		if err := limit.Wait(ctx); err != nil {
-			fail(err)
-			return
+func (r *replay) writer(ctx context.Context, p *producer.Producer[[]byte], fail func(error)) func(*stored) {
+	limit := rate.NewLimiter(rate.Limit(r.Rate), int(min(r.Rate/100, 1e6))+1)
+	var replayer letter.Replayer
+	return func(s *stored) {
+		if r.Rate > 0 {
+			if err := limit.Wait(ctx); err != nil {
+				fail(err)
+				return
+			}
 		}
-		trail := header.Trail{Origin: l.Origin, Attempts: l.Attempts, FailedAt: l.FailedAt, Replayed: true, Letter: l.Record.Position}
-		p.SendAsync(ctx, letter.Forward(r.to, l.Record, trail), func(_ sluice.Position, err error) {
+		at, l := s.Position, r.toTell(s)
+		p.SendAsync(ctx, replayer.Copy(&s.Record, &s.trail), func(_ sluice.Position, err error) {
 			if err != nil {
-				fail(fmt.Errorf("letter %s: %w", l.Record.Position, err))
+				fail(fmt.Errorf("letter %s: %w", at, err))
 				return
 			}
 			r.written(l)
@@ -165,10 +162,18 @@ func (r *replay) writer(ctx context.Context, p *producer.Producer[[]byte], fail 
 	}
 }
 
-func (r *replay) written(l Letter) {
+// toTell is the letter for OnLetter, or nil without one.
+func (r *replay) toTell(s *stored) *Letter {
+	if r.OnLetter == nil {
+		return nil
+	}
+	return new(s.letter())
+}
+
+func (r *replay) written(l *Letter) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.report.Replayed++; r.OnLetter != nil {
-		r.OnLetter(l)
+	if r.report.Replayed++; l != nil {
+		r.OnLetter(*l)
 	}
 }

@@ -126,6 +126,7 @@ func (r *Record) copyFrom(d *sluice.Record) {
 		r.buf = make([]byte, 0, size+size/8+8)
 	}
 	r.Key, r.Value, r.Timestamp = r.keep(d.Key), r.keep(d.Value), d.Time
+	r.Headers = slices.Grow(r.Headers, len(d.Headers))
 	for _, h := range d.Headers {
 		r.Headers = append(r.Headers, sluice.Header{Key: h.Key, Value: r.keep(h.Value)})
 	}

@@ -1,0 +1,43 @@
+package letter
+
+import (
+	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/header"
+	"github.com/sluice/sluice/producer"
+)
+
+// Replayer makes the copies of dead letters for a replay topic. It hands on the
+// headers that stay as they are, since formatting them again costs more than
+// all the rest of a replay. The zero value is ready.
+type Replayer struct {
+	headers sluice.Headers
+	letter  []byte
+
+	stamped time.Time
+	stamp   sluice.Headers // stamped as a trail's time
+}
+
+var replayed = header.Trail{Replayed: true}.Write(nil)
+
+// Copy is valid until the next call. The trail is the one that r carries.
+func (p *Replayer) Copy(r *sluice.Record, trail *header.Trail) producer.Message[[]byte] {
+	p.headers = p.headers[:0]
+	for _, h := range r.Headers {
+		switch h.Key {
+		case header.Group, header.Cause, header.Due, header.Replayed, header.Letter:
+		default:
+			p.headers = append(p.headers, h)
+		}
+	}
+	if trail.Time.IsZero() {
+		if !r.Time.Equal(p.stamped) {
+			p.stamped, p.stamp = r.Time, header.Trail{Time: r.Time}.Write(nil)
+		}
+		p.headers = append(p.headers, p.stamp...)
+	}
+	p.letter = append(p.letter[:0], r.Position.String()...)
+	p.headers = append(append(p.headers, replayed...), sluice.Header{Key: header.Letter, Value: p.letter})
+	return producer.Message[[]byte]{Key: r.Key, Value: r.Value, Tombstone: r.Value == nil, Headers: p.headers}
+}
