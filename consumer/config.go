@@ -28,8 +28,10 @@ type Config[T any] struct {
 	// Filter, if set, sees each record before it is decoded. One that it returns
 	// false for is finished. It must be quick, and must not keep the record.
 	Filter func(*sluice.Record) bool
-	Codec  codec.Codec[T]
+	// Codec decodes the records' values.
+	Codec codec.Codec[T]
 
+	// Handler does the work for each record.
 	Handler Handler[T]
 	// Middleware wraps Handler. The first is outermost.
 	Middleware []func(Handler[T]) Handler[T]
@@ -64,6 +66,7 @@ type Config[T any] struct {
 	// Skip lists records that are not to be handled, as by [Consumer.Skip].
 	Skip []sluice.Position
 
+	// Dedup, given a store, drops records whose id has been handled.
 	Dedup Dedup[T]
 
 	// BufferBytes bounds the memory of fetched records that are not yet finished,

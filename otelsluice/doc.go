@@ -2,10 +2,10 @@
 //
 // Make one [Telemetry] with [New], then attach it with one call each:
 //
-//	producer     set Config.OnSend to [Telemetry.OnSend]
-//	consumer     call [NewConsumer] in place of consumer.New
-//	transformer  call [NewTransformer] in place of transform.New
-//	queues       call [Telemetry.WatchQueues]
+//   - For a producer, set its config's OnSend to [Telemetry.OnSend].
+//   - For a consumer, call [NewConsumer] in place of [consumer.New].
+//   - For a transformer, call [NewTransformer] in place of [transform.New].
+//   - For queues, call [Telemetry.WatchQueues].
 //
 // # Traces
 //

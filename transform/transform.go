@@ -54,7 +54,7 @@ func newLoop[In, Out any](connection sluice.Config, cfg Config[In, Out]) (*loop,
 //
 // It returns an error within seconds if Kafka cannot be reached or a topic is
 // missing at the start, or if the group refuses this member. If another member
-// takes [Config.TransactionalID], the error wraps producer.ErrFenced. After any
+// takes [Config.TransactionalID], the error wraps [producer.ErrFenced]. After any
 // other failure it joins again with a new client, for as long as that takes. An
 // error after ctx ends says that some inputs will be handled again, because the
 // handler did not return or the last commit failed. None is ever committed twice.

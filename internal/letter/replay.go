@@ -37,7 +37,7 @@ func (p *Replayer) Copy(r *sluice.Record, trail *header.Trail) producer.Message[
 		}
 		p.headers = append(p.headers, p.stamp...)
 	}
-	p.letter = append(p.letter[:0], r.Position.String()...)
+	p.letter = append(p.letter[:0], r.String()...)
 	p.headers = append(append(p.headers, replayed...), sluice.Header{Key: header.Letter, Value: p.letter})
 	return producer.Message[[]byte]{Key: r.Key, Value: r.Value, Tombstone: r.Value == nil, Headers: p.headers}
 }

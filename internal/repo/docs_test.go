@@ -1,6 +1,9 @@
 package repo
 
 import (
+	"go/ast"
+	"go/parser"
+	"go/token"
 	"io/fs"
 	"os"
 	"path"
@@ -17,8 +20,8 @@ var root = os.DirFS("../..")
 // read returns the text of every file with the extension, by path.
 func read(t *testing.T, extension string) map[string]string {
 	files := map[string]string{}
-	require.NoError(t, fs.WalkDir(root, ".", func(name string, _ fs.DirEntry, err error) error {
-		if name == ".git" {
+	require.NoError(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		if name == ".git" && entry.IsDir() { // in a worktree it is a file
 			return fs.SkipDir
 		}
 		if err == nil && path.Ext(name) == extension {
@@ -67,4 +70,37 @@ func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
 			assert.Contains(t, anchors, anchor, "%s links to %s", name, target)
 		}
 	}
+}
+
+func TestEverySettingIsOnTheConfigurationPage(t *testing.T) {
+	sections := strings.Split(read(t, ".md")["docs/configuration.md"], "\n### [")
+	byPackage := map[string]string{".": sections[0]}
+	for _, section := range sections[1:] {
+		name, text, _ := strings.Cut(section, "]")
+		byPackage[name] = text
+	}
+	private := regexp.MustCompile(`(^|/)(internal|examples)/|_test\.go$`)
+	config := regexp.MustCompile(`^([A-Z]\w*)?Config$|^(Batch|Dedup|Output|Limits)$`)
+	settings := 0
+	for name, text := range read(t, ".go") {
+		if private.MatchString(name) {
+			continue
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), name, text, 0)
+		require.NoError(t, err)
+		for node := range ast.Preorder(file) {
+			spec, ok := node.(*ast.TypeSpec)
+			if !ok || !config.MatchString(spec.Name.Name) {
+				continue
+			}
+			for _, field := range spec.Type.(*ast.StructType).Fields.List {
+				for _, setting := range field.Names {
+					settings++
+					listed := regexp.MustCompile("[`.]" + setting.Name + "[`.]").MatchString(byPackage[path.Dir(name)])
+					assert.True(t, listed, "%s: %s.%s", name, spec.Name, setting)
+				}
+			}
+		}
+	}
+	require.NotZero(t, settings)
 }

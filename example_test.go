@@ -2,6 +2,7 @@ package sluice_test
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 
 	"github.com/sluice/sluice"
@@ -22,4 +23,13 @@ func ExampleConfigFromFile() {
 	kafka, err := sluice.ConfigFromFile("testdata/java.properties")
 	fmt.Println(kafka.Brokers, kafka.SASL, err)
 	// Output: [one.example:9092 two.example:9092] SCRAM-SHA-512("alice") <nil>
+}
+
+func ExamplePermanent() {
+	err := fmt.Errorf("billing: %w", sluice.Permanent(errors.New("the amount is negative")))
+	fmt.Println(err)
+	fmt.Println(sluice.IsPermanent(err), sluice.IsUnavailable(err))
+	// Output:
+	// billing: the amount is negative
+	// true false
 }
