@@ -142,7 +142,7 @@ func TestSecureConnectionsToRealKafka(t *testing.T) {
 		}
 		_, err = p.SendBatch(ctx, messages)
 		require.ErrorIs(t, err, producer.ErrTooLarge)
-		require.Regexp(t, "1 of 3.*DescribeConfigs", err.Error())
+		require.Regexp(t, "1 of a batch's.*DescribeConfigs", err.Error())
 	})
 }
 
