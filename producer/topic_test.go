@@ -50,11 +50,11 @@ func TestARecordOverTheLimitFailsAlone(t *testing.T) {
 			messages = append(messages, message{Topic: topic, Value: noise(size)})
 		}
 		_, err := p.SendBatch(testkit.Context(t), messages)
-		batch, ok := errors.AsType[*producer.BatchError](err)
+		batch, ok := errors.AsType[producer.BatchError](err)
 		require.True(t, ok)
-		require.ErrorContains(t, err, "1 of 7")
-		require.ErrorIs(t, batch.Errs[3], producer.ErrTooLarge)
-		require.True(t, sluice.IsPermanent(batch.Errs[3]))
+		require.ErrorContains(t, err, "1 of a batch's")
+		require.ErrorIs(t, batch[3], producer.ErrTooLarge)
+		require.True(t, sluice.IsPermanent(batch[3]))
 		require.ErrorContains(t, err, "it has 1234 bytes")
 		if strings.HasSuffix(t.Name(), "stated") {
 			require.ErrorContains(t, err, "max.message.bytes is 1000")
@@ -181,10 +181,10 @@ func TestARecordThatTheBrokerFindsInvalidFailsAlone(t *testing.T) {
 	messages[300].Key = nil
 	messages[700].Time = time.Now().Add(48 * time.Hour)
 	_, err := p.SendBatch(testkit.Context(t), messages)
-	require.ErrorContains(t, err, "2 of 1000")
-	batch, _ := errors.AsType[*producer.BatchError](err)
-	require.ErrorIs(t, batch.Errs[300], kerr.InvalidRecord)
-	require.ErrorIs(t, batch.Errs[700], kerr.InvalidTimestamp)
-	require.True(t, sluice.IsPermanent(batch.Errs[300]) && sluice.IsPermanent(batch.Errs[700]))
+	require.ErrorContains(t, err, "2 of a batch's")
+	batch, _ := errors.AsType[producer.BatchError](err)
+	require.ErrorIs(t, batch[300], kerr.InvalidRecord)
+	require.ErrorIs(t, batch[700], kerr.InvalidTimestamp)
+	require.True(t, sluice.IsPermanent(batch[300]) && sluice.IsPermanent(batch[700]))
 	requireInOrder(t, testkit.Read(t, env, topic, 998), 998)
 }

@@ -43,6 +43,7 @@ type loop struct {
 	troubles map[sluice.Position]*trouble
 	failures int       // transactions or joins in a row that came to nothing
 	resumeAt time.Time // until when all partitions hold
+	outage   bool      // the last input to be tried found a dependency unavailable
 	streak   backoff.Streak
 
 	running atomic.Pointer[kgo.Record] // the input in the user's code
@@ -70,7 +71,9 @@ func positionOf(r *kgo.Record) sluice.Position {
 }
 
 // fatal marks an error after which a new client would do no better.
-type fatal struct{ error }
+type fatal struct{ err error }
+
+func (f fatal) Error() string { return f.err.Error() }
 
 // serve works through one member after another.
 func (l *loop) serve(ctx context.Context) error {
@@ -88,7 +91,7 @@ func (l *loop) serve(ctx context.Context) error {
 			return err
 		}
 		if failure, ok := errors.AsType[fatal](err); ok {
-			return failure.error
+			return failure.err
 		}
 		if err == nil {
 			return nil
@@ -142,7 +145,7 @@ func (l *loop) fill(ctx context.Context) error {
 	}
 
 	var failure error
-	l.member.poll(ctx, wait, l.limits.Inputs).EachPartition(func(p kgo.FetchTopicPartition) {
+	l.member.poll(ctx, wait).EachPartition(func(p kgo.FetchTopicPartition) {
 		if err := l.fetchFailed(p); err != nil {
 			failure = err
 		}
