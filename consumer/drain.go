@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/track"
 )
 
-// What follows the drain timeout. With leaveGrace, these add up to less than the
+// What follows the drain timeout. With leaving the group, these add up to less than the
 // 8 seconds that Config.DrainTimeout promises.
 const (
 	cancelGrace = 2 * time.Second // for cancelled handlers to return

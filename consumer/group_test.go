@@ -248,7 +248,7 @@ func TestTakingOverARunningGroupOfLibrdkafkaMembers(t *testing.T) {
 	assert.ElementsMatch(t, want, append(strings.Fields(theirs.String()), r.snapshot(&r.handled)...))
 }
 
-func TestCommitsGoOnWhileTheGroupWaitsForASlowMember(t *testing.T) {
+func TestWhileTheGroupWaitsForASlowMemberCommitsGoOnAndAStopLeavesIt(t *testing.T) {
 	r := parallelRig(t, 1)
 	m := r.start(r.config(nil))
 	r.awaitReady(m)
@@ -271,7 +271,14 @@ func TestCommitsGoOnWhileTheGroupWaitsForASlowMember(t *testing.T) {
 		r.write(0, fmt.Sprint(i))
 		r.catchUp()
 	}
+	members := func() int {
+		groups, err := r.admin.DescribeGroups(r.ctx, r.group)
+		require.NoError(t, err)
+		return len(groups[r.group].Members)
+	}
+	require.Equal(t, 3, members())
 	require.NoError(t, m.stop())
+	require.Equal(t, 2, members(), "the others would wait for its session to time out")
 }
 
 func TestARunningHandlerIsCancelledOnceTheSessionMayHaveExpired(t *testing.T) {

@@ -14,10 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/kafka"
 )
 
-const (
-	leaveGrace = 1500 * time.Millisecond // to tell the group
-	exitGrace  = 500 * time.Millisecond  // for goroutines to end
-)
+const exitGrace = 500 * time.Millisecond // for goroutines to end
 
 func (e *engine) run(ctx context.Context, connection sluice.Config) error {
 	defer e.enter(stopped)
@@ -78,9 +75,7 @@ func (e *engine) beMember(ctx context.Context, connection sluice.Config) (rejoin
 
 	e.enter(stopping)
 	err = e.handOver(e.selectPartitions(func(*partition) bool { return true }), e.drain, cancelGrace)
-	leaving, cancel := context.WithTimeout(connected, leaveGrace)
-	defer cancel()
-	_ = client.LeaveGroupContext(leaving) // otherwise the session times out
+	kafka.Leave(connected, client)
 	disconnect()
 	closed := func() { client.Close(); goroutines.Wait() }
 

@@ -31,8 +31,6 @@ type member struct {
 	close func() // may be called more than once
 }
 
-const leaveGrace = 1500 * time.Millisecond
-
 // join returns a member that holds the transactional id, which ends whatever the
 // last holder left open. It is closed at the latest when the loop's life ends.
 func (l *loop) join(ctx context.Context) (*member, error) {
@@ -49,9 +47,7 @@ func (l *loop) join(ctx context.Context) (*member, error) {
 	var monitor sync.WaitGroup
 	monitor.Go(func() { l.monitor(life, client) })
 	shut := sync.OnceFunc(func() {
-		leaving, cancel := context.WithTimeout(life, leaveGrace)
-		defer cancel()
-		_ = client.LeaveGroupContext(leaving) // otherwise the session times out
+		kafka.Leave(life, client)
 		end()
 		client.Close()
 		monitor.Wait()
