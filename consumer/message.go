@@ -60,6 +60,7 @@ type BatchHandler[T any] func(ctx context.Context, batch []*Message[T]) error
 // records of the same lanes will come again. The rest are finished.
 type BatchError map[int]error
 
+// Error counts the failures, and gives the first.
 func (e BatchError) Error() string {
 	if len(e) == 0 {
 		return "a batch failed, naming no record"

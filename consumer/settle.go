@@ -176,22 +176,19 @@ func (e *engine) block(r *run, seg *segment, s *slot, now time.Time) {
 func (e *engine) retryOrRoute(r *run, seg *segment, s *slot, t *trouble, now time.Time) {
 	t.attempts, t.err, t.busy = t.attempts+1, s.err, 0
 	e.counts.Failed++
-	permanent := sluice.IsPermanent(s.err)
-	level, event := slog.LevelWarn, "record_failed"
-	switch {
-	case !permanent && t.attempts < e.attempts:
-		t.wait, seg.wake = WaitBackoff, now.Add(e.backoff.Delay(t.attempts))
-	case e.router == nil:
-		level, event = slog.LevelError, "lane_blocked"
-		t.wait, seg.wake = WaitOperator, now.Add(e.backoff.Longest())
-	case !permanent && !e.streak.Allows(r.began, now, e.backoff.Max):
-		event = "routing_slowed"
-		t.wait, seg.wake = WaitBackoff, now.Add(e.backoff.Longest())
-	default:
+	verdict, again := e.backoff.Decide(backoff.Failure{
+		Began: r.began, Ended: now, Attempts: t.attempts, Allowed: e.attempts,
+		Permanent: sluice.IsPermanent(s.err), Routable: e.router != nil,
+	}, &e.streak)
+	if verdict == backoff.GiveUp {
 		seg.routed = &routing{record: s.record, trouble: t}
 		return // the router's log line has the cause
 	}
-	e.note(level, event, logs.At(s.position()), slog.Int("attempts", t.attempts), cause(s.err), guard.Stack(s.err))
+	level := slog.LevelWarn
+	if t.wait, seg.wake = WaitBackoff, again; verdict == backoff.Block {
+		t.wait, level = WaitOperator, slog.LevelError
+	}
+	e.note(level, string(verdict), logs.At(s.position()), slog.Int("attempts", t.attempts), cause(s.err), guard.Stack(s.err))
 }
 
 // jointFailure is what becomes of all the records of a batch that failed without

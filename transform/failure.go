@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/consumer"
+	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/internal/guard"
 	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/kafka"
@@ -113,19 +114,18 @@ func (l *loop) fail(r *kgo.Record, err error) *trouble {
 	l.endOutage()
 	t.attempts++
 	l.status.update(func(s *status) { s.counts.Failed++ })
-	switch permanent := sluice.IsPermanent(err); {
-	case !permanent && t.attempts < l.attempts:
-		t.wait, t.until = consumer.WaitBackoff, now.Add(l.backoff.Delay(t.attempts))
-		l.report(r, t, "record_failed")
-	case l.deadLetters == "":
-		t.wait, t.until = consumer.WaitOperator, now.Add(l.backoff.Longest())
-		l.report(r, t, "lane_blocked")
-	case !permanent && !l.streak.Allows(now, now, l.backoff.Max):
-		t.wait, t.until = consumer.WaitBackoff, now.Add(l.backoff.Longest())
-		l.report(r, t, "routing_slowed")
-	default:
+	verdict, again := l.backoff.Decide(backoff.Failure{
+		Began: now, Ended: now, Attempts: t.attempts, Allowed: l.attempts,
+		Permanent: sluice.IsPermanent(err), Routable: l.deadLetters != "",
+	}, &l.streak)
+	if verdict == backoff.GiveUp {
 		t.wait = consumer.WaitRouter
+		return t
 	}
+	if t.wait, t.until = consumer.WaitBackoff, again; verdict == backoff.Block {
+		t.wait = consumer.WaitOperator
+	}
+	l.report(r, t, string(verdict))
 	return t
 }
 
