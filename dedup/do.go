@@ -69,7 +69,7 @@ func TryDo(ctx context.Context, store Store, key Key, work func(context.Context)
 	case !held:
 		return false, ErrBusy
 	case time.Until(claim[0].Until) <= 0:
-		return false, sluice.Unavailable(ErrLeaseLost)
+		return false, sluice.Unavailable(fmt.Errorf("dedup: %w", ErrLeaseLost))
 	}
 	if err := underLease(ctx, store, claim, work); err != nil {
 		return true, err

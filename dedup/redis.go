@@ -43,9 +43,10 @@ type Redis struct {
 
 	claiming, releasing *semaphore.Weighted // count the ids that are on their way
 
-	clock     atomic.Pointer[instant] // the last reading
-	receipts  receiptCache
-	refreshed atomic.Pointer[refreshed]
+	clock      atomic.Pointer[instant] // the last reading
+	receipts   receiptCache
+	mostlyDone atomic.Bool // of the ids in the last claim
+	refreshed  atomic.Pointer[refreshed]
 
 	stopSweeper context.CancelFunc
 	sweeper     sync.WaitGroup

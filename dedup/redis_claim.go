@@ -35,76 +35,104 @@ func (s *Redis) Claim(ctx context.Context, claims []Claim) error {
 	}
 	defer s.claiming.Release(weight)
 
-	return s.call(ctx, "claiming ids", func(ctx context.Context, now instant) error {
-		values := s.claimValues(claims, now)
-		cmds := make(rueidis.Commands, 0, len(claims)+1)
-		for i, at := range spots {
-			if firsts[i] == i {
-				cmds = append(cmds, s.client.B().Hsetnx().Key(at.key).Field(at.field).Value(string(values.at(i))).Build())
-			}
-		}
-		replies, err := s.write(ctx, now, spots, cmds)
-		if err != nil {
-			return err
-		}
-		var refused []bid
-		until := now.local.Add(s.cfg.Lease)
+	return s.call(ctx, "claiming ids", func(ctx context.Context, now instant) (err error) {
+		values, bids := s.claimValues(claims, now), make([]bid, 0, len(claims))
 		for i := range claims {
-			if firsts[i] != i {
-				continue
+			if int(firsts[i]) == i {
+				bids = append(bids, bid{&claims[i], &spots[i], values.at(i)})
 			}
-			claims[i].State, claims[i].Until = Acquired, until
-			if set, _ := replies[0].AsInt64(); set != 1 {
-				refused = append(refused, bid{&claims[i], spots[i], values.at(i)})
-			}
-			replies = replies[1:]
 		}
-		if err := s.contest(ctx, now, refused); err != nil {
+		if s.mostlyDone.Load() {
+			if bids, err = s.dropDone(ctx, now, bids); err != nil {
+				return err
+			}
+		}
+		if bids, err = s.claimAbsent(ctx, now, bids); err != nil {
 			return err
 		}
+		if err := s.contest(ctx, now, bids); err != nil {
+			return err
+		}
+		done := 0
 		for i, first := range firsts {
-			if first != i {
+			if int(first) != i {
 				claims[i].State = max(claims[first].State, Busy)
+			} else if claims[i].State == Done {
+				done++
 			}
 		}
+		const sample = 32 // fewer ids say too little about those to come
+		s.mostlyDone.Store(done >= sample && done > len(claims)/2)
 		return nil
 	})
 }
 
+// dropDone reads the bids' fields, and returns the bids that are not done. Where
+// most are, as after a reset, this halves the work of Redis.
+func (s *Redis) dropDone(ctx context.Context, now instant, bids []bid) ([]bid, error) {
+	found, err := s.inspect(ctx, now, spotsOf(bids))
+	for i, f := range found {
+		bids[i].State = f.state
+	}
+	return slices.DeleteFunc(bids, func(b bid) bool { return b.State == Done }), err
+}
+
+// claimAbsent acquires the fields that are not there, and returns the other bids.
+func (s *Redis) claimAbsent(ctx context.Context, now instant, bids []bid) (refused []bid, err error) {
+	cmds := make(rueidis.Commands, len(bids), len(bids)+1)
+	for i := range bids {
+		cmds[i] = s.client.B().Hsetnx().Key(bids[i].spot.key).Field(bids[i].spot.field).Value(string(bids[i].value)).Build()
+	}
+	replies, err := s.write(ctx, now, spotsOf(bids), cmds)
+	until := now.local.Add(s.cfg.Lease)
+	for i := range replies {
+		bids[i].State, bids[i].Until = Acquired, until
+		if set, _ := replies[i].AsInt64(); set != 1 {
+			refused = append(refused, bids[i])
+		}
+	}
+	return refused, err
+}
+
 // firstCopies gives, for each spot, the index of the first that equals it.
-func firstCopies(spots []spot) []int {
+func firstCopies(spots []spot) []int32 {
 	// The hashes are uniform already, which makes this several times cheaper than a map.
-	mask := 1<<bits.Len(uint(2*len(spots))) - 1
-	memory := make([]int, len(spots)+mask+1)
+	mask := 1<<bits.Len(uint(len(spots)*3/2)) - 1
+	memory := make([]int32, len(spots)+mask+1)
 	firsts, table := memory[:len(spots)], memory[len(spots):] // of indexes plus one
 	for i := range spots {
 		at := spots[i].hash & mask
 		for table[at] != 0 && (spots[table[at]-1].hash != spots[i].hash || spots[table[at]-1].field != spots[i].field) {
 			at = (at + 1) & mask
 		}
-		table[at] = cmp.Or(table[at], i+1)
+		table[at] = cmp.Or(table[at], int32(i+1))
 		firsts[i] = table[at] - 1
 	}
 	return firsts
 }
 
-// bid is a claim whose field was already there.
+// bid is a claim, with its place and what it would write there.
 type bid struct {
 	*Claim
-	spot
+	spot  *spot
 	value value
 }
 
-// contest sets the bids' states, taking over the fields that have lapsed or are their own.
+func spotsOf(bids []bid) []spot {
+	spots := make([]spot, len(bids))
+	for i := range bids {
+		spots[i] = *bids[i].spot
+	}
+	return spots
+}
+
+// contest sets the states of bids whose fields were there, taking over those that
+// have lapsed or are their own.
 func (s *Redis) contest(ctx context.Context, now instant, bids []bid) error {
 	if len(bids) == 0 {
 		return nil
 	}
-	spots := make([]spot, len(bids))
-	for i := range bids {
-		spots[i] = bids[i].spot
-	}
-	found, err := s.inspect(ctx, now, spots)
+	found, err := s.inspect(ctx, now, spotsOf(bids))
 	if err != nil {
 		return err
 	}
@@ -114,7 +142,7 @@ func (s *Redis) contest(ctx context.Context, now instant, bids []bid) error {
 		f := found[i]
 		b.State = f.state
 		if own := f.value.isClaim() && f.value.token() == b.Token; f.state == Absent || f.state == Busy && own {
-			takeover := swap{spot: b.spot, old: string(f.value), new: b.value, orAbsent: true}
+			takeover := swap{spot: *b.spot, old: string(f.value), new: b.value, orAbsent: true}
 			if f.value.isClaim() && !own {
 				takeover.notBefore = f.value.leaseEnd().UnixMilli()
 			}
@@ -261,7 +289,7 @@ if current == new then
 	return 1 -- this swap has been sent before
 elseif not current then
 	if orAbsent ~= 'true' then return 0 end
-elseif current ~= old and not (#current == 16 and string.sub(current, 7) == old) then
+elseif current ~= old and not (#current == 15 and string.sub(current, 6) == old) then
 	return 0
 elseif notBefore > 0 then
 	local time = redis.call('TIME')

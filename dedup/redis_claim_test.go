@@ -71,3 +71,39 @@ func TestOnlyTheFirstCopyIsAcquiredThoughRedisForgetsInMidCall(t *testing.T) {
 	require.NoError(t, store.Claim(testkit.Context(t), claims))
 	require.Equal(t, []dedup.State{dedup.Acquired, dedup.Busy, dedup.Acquired}, []dedup.State{claims[0].State, claims[1].State, claims[2].State})
 }
+
+// countingClient counts the fields that it is asked to claim.
+type countingClient struct {
+	rueidis.Client
+	claims *int
+}
+
+func (c countingClient) DoMulti(ctx context.Context, cmds ...rueidis.Completed) []rueidis.RedisResult {
+	for _, cmd := range cmds {
+		if cmd.Commands()[0] == "HSETNX" {
+			*c.claims++
+		}
+	}
+	return c.Client.DoMulti(ctx, cmds...)
+}
+
+func TestAmongManyDuplicatesOnlyTheOtherIdsAreClaimedAndWithTheSameAnswers(t *testing.T) {
+	t.Parallel()
+	env, ctx, sent := sluicetest.New(t), t.Context(), 0
+	store := newStore(t, countingClient{env.Redis, &sent}, dedup.RedisConfig{Prefix: env.Name("dedup"), Lease: time.Hour})
+	earlier, claims := bid(42), bid(45)
+	require.NoError(t, store.Claim(ctx, earlier))
+	require.NoError(t, store.Complete(ctx, earlier[:40]))
+	require.NoError(t, store.Release(ctx, earlier[41:]))
+	require.NoError(t, store.Claim(ctx, claims[42:43]))
+	claims[44].Key = claims[43].Key
+	require.NoError(t, store.Claim(ctx, bid(40)))
+
+	sent = 0
+	require.NoError(t, store.Claim(ctx, claims))
+	require.Equal(t, 4, sent)
+	requireStates(t, dedup.Done, claims[:40])
+	requireStates(t, dedup.Busy, claims[40:41])
+	requireStates(t, dedup.Acquired, claims[41:44]) // released, its own, and new
+	requireStates(t, dedup.Busy, claims[44:])
+}

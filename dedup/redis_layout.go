@@ -20,8 +20,8 @@ const (
 
 	fieldSize = 12
 	doneSize  = 4
-	tokenSize = 10
-	claimSize = doneSize + 2 + tokenSize
+	tokenSize = 10 // the first four bits are not the token's
+	claimSize = doneSize + 1 + tokenSize
 )
 
 // spot is where a key lives.
@@ -73,17 +73,17 @@ type claimValues string
 
 func newClaimValues(claims []Claim, leaseEnd time.Time, ttl time.Duration) claimValues {
 	// A receipt can turn a claim into a done mark, so it is kept as long as one. The
-	// seconds are 12 bits, rounded up, and a power of 4 to multiply them by.
-	seconds, power := (ttl+time.Second-1)/time.Second, uint16(0)
-	for ; seconds >= 1<<12; power++ {
+	// seconds are a byte, rounded up, and a power of 4 to multiply it by, above the batch.
+	seconds, power := (ttl+time.Second-1)/time.Second, uint64(0)
+	for ; seconds >= 1<<8; power++ {
 		seconds = (seconds + 3) / 4
 	}
-	head := binary.BigEndian.AppendUint16(appendSecond(make([]byte, 0, claimSize), leaseEnd), power<<12|uint16(seconds))
+	head := append(appendSecond(make([]byte, 0, claimSize), leaseEnd), byte(seconds))
 	var text strings.Builder
 	text.Grow(len(claims) * claimSize)
 	for i := range claims {
 		token := claims[i].Token
-		text.Write(binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(head, token.Batch), token.Index))
+		text.Write(binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(head, power<<batchBits|token.Batch&batchMask), token.Index))
 	}
 	return claimValues(text.String())
 }
@@ -96,8 +96,7 @@ func (v value) isClaim() bool { return len(v) == claimSize }
 func (v value) live(now time.Time) bool {
 	var kept uint64
 	if v.isClaim() {
-		packed := bigEndian(v[doneSize : doneSize+2])
-		kept = packed & 0xfff << (2 * (packed >> 12))
+		kept = uint64(v[doneSize]) << (2 * (v[doneSize+1] >> 4))
 	} else if len(v) != doneSize {
 		return false
 	}
@@ -110,7 +109,7 @@ func (v value) tokenBytes() string { return string(v[claimSize-tokenSize:]) }
 
 func (v value) token() Token {
 	t := v.tokenBytes()
-	return Token{bigEndian(t[:8]), uint16(bigEndian(t[8:]))}
+	return Token{bigEndian(t[:8]) & batchMask, uint16(bigEndian(t[8:]))}
 }
 
 func bigEndian[S ~string](s S) (n uint64) {

@@ -88,7 +88,7 @@ for k, key in ipairs(KEYS) do
 	for i = 1, #all, 2 do
 		local a, b, c, d, e, f = string.byte(all[i + 1], 1, 6)
 		local expires = d and ((a * 256 + b) * 256 + c) * 256 + d or 0
-		if f then expires = expires + (e % 16 * 256 + f) * 4 ^ math.floor(e / 16) end
+		if f then expires = expires + e * 4 ^ math.floor(f / 16) end
 		if expires <= now then expired[#expired + 1] = all[i] elseif expires > last then last = expires end
 	end
 	for i = 1, #expired, 1000 do

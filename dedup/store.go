@@ -78,8 +78,13 @@ var (
 	batches    atomic.Uint64
 )
 
-// NewBatch returns a number for [Token.Batch] that no other call returns, in any process.
-func NewBatch() uint64 { return firstBatch + batches.Add(1) }
+const (
+	batchBits = 60
+	batchMask = 1<<batchBits - 1
+)
+
+// NewBatch returns a 60-bit number for [Token.Batch] that no other call returns, in any process.
+func NewBatch() uint64 { return (firstBatch + batches.Add(1)) & batchMask }
 
 // State is what a store knows of a key.
 type State uint8
