@@ -36,11 +36,7 @@ type Broker struct {
 	client rueidis.Client
 	logger *slog.Logger
 	prefix string
-
-	runways  [256]runway // shared among queues by the hash of their names
-	sends    combiner[[]string, bool]
-	receives combiner[int, []Delivery]
-	deletes  combiner[[]string, []Receipt]
+	small  combiner
 }
 
 // New returns a Broker on a client that the caller owns. It checks that Redis
@@ -61,11 +57,10 @@ func New(client rueidis.Client, config Config) (*Broker, error) {
 		logger: cmp.Or(config.Logger, slog.Default()),
 		// Redis Cluster hashes what is in a key's first braces, so the names that follow may hold anything.
 		prefix: "sluice:q1:{" + namespace + "}:",
+		small: combiner{lanes: map[string]*lane{}, serve: [kinds]func(*Queue, context.Context, []*call) error{
+			sending: (*Queue).sendTogether, receiving: (*Queue).receiveTogether, deleting: (*Queue).deleteTogether,
+		}},
 	}
-	for i := range b.runways {
-		b.runways[i] = make(runway, 1)
-	}
-	b.sends.run, b.receives.run, b.deletes.run = (*Queue).sendTogether, (*Queue).receiveTogether, (*Queue).deleteTogether
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	if _, err := b.read(ctx, []string{b.key("queues")}, "EXISTS"); err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"hash/crc32"
 	"math"
 	"slices"
 	"strconv"
@@ -69,8 +68,7 @@ type Queue struct {
 	broker  *Broker
 	name    string
 	keys    []string
-	invalid error // why no queue can have this name
-	runway  runway
+	invalid error         // why no queue can have this name
 	turn    chan struct{} // held by the one goroutine that waits on Redis
 }
 
@@ -79,7 +77,7 @@ type Queue struct {
 func (b *Broker) Queue(name string) *Queue {
 	return &Queue{
 		broker: b, name: name, keys: b.queueKeys(name), invalid: checkName("the queue's name", name),
-		runway: b.runways[uint8(crc32.ChecksumIEEE([]byte(name)))], turn: make(chan struct{}, 1),
+		turn: make(chan struct{}, 1),
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -61,25 +62,33 @@ func (q *Queue) Receive(ctx context.Context, options ReceiveOptions) ([]Delivery
 // receive does not wait.
 func (q *Queue) receive(ctx context.Context, most int) ([]Delivery, error) {
 	if most < smallCount || most == MaxBatch { // the queue's own limit is usually small
-		if deliveries, err := q.broker.receives.do(ctx, q, most); deliveries != nil || err != nil {
-			return deliveries, err
+		c := &call{kind: receiving, most: most}
+		if err := q.broker.small.do(ctx, q, c); err != nil {
+			return nil, err
+		}
+		if !c.alone {
+			return c.deliveries, nil
 		}
 	}
 	got, err := q.take(ctx, takeRequest{}, most)
 	return got.deliveries, err
 }
 
-// receiveTogether shares one batch among several calls. A call's share is nil,
-// and not just empty, if the batch ran out before the queue may have.
-func (q *Queue) receiveTogether(ctx context.Context, calls []int) ([][]Delivery, error) {
-	got, err := q.take(ctx, takeRequest{}, calls...)
-	shares, rest := make([][]Delivery, len(calls)), got.deliveries
-	for i, most := range calls {
-		if n := min(most, got.batch, len(rest)); n > 0 || len(got.deliveries) == 0 {
-			shares[i], rest = rest[:n:n], rest[n:]
-		}
+// receiveTogether shares one batch among several calls. If the batch ran out
+// before the queue may have, it tells the calls that got nothing to try alone.
+func (q *Queue) receiveTogether(ctx context.Context, calls []*call) error {
+	wants := make([]int, len(calls))
+	for i, c := range calls {
+		wants[i] = c.most
 	}
-	return shares, err
+	got, err := q.take(ctx, takeRequest{}, wants...)
+	rest := got.deliveries
+	for _, c := range calls {
+		n := min(c.most, got.batch, len(rest))
+		c.deliveries, rest = rest[:n:n], rest[n:]
+		c.alone = n == 0 && len(got.deliveries) > 0 && !got.drained
+	}
+	return err
 }
 
 type takeRequest struct {
@@ -89,6 +98,7 @@ type takeRequest struct {
 
 type taken struct {
 	deliveries []Delivery
+	drained    bool          // surely no more were visible
 	batch      int           // the queue's MaxBatch
 	timeout    time.Duration // for which they are hidden
 	until      time.Time     // until when, by our clock, they surely are
@@ -103,15 +113,18 @@ const longestIdle = 5 * time.Second
 
 // take receives without waiting, for callers that each want at most some number.
 func (q *Queue) take(ctx context.Context, request takeRequest, most ...int) (got taken, err error) {
-	args := append(make([]string, 0, 5+len(most)), "", q.name, nonce(), "", "")
+	args := append(make([]string, 0, 7), "", q.name, nonce(), "", "")
 	if request.listen {
 		args[3] = "listen"
 	}
 	if request.timeout > 0 {
 		args[4] = milliseconds(request.timeout)
 	}
-	for _, n := range most {
-		args = append(args, strconv.Itoa(n))
+	for alike := 0; len(most) > 0; most = most[alike:] {
+		if alike = slices.IndexFunc(most, func(n int) bool { return n != most[0] }); alike < 0 {
+			alike = len(most)
+		}
+		args = append(args, strconv.Itoa(alike), strconv.Itoa(most[0]))
 	}
 	// A call does bounded work. If all of it went on dead or damaged messages, call again.
 	for len(got.deliveries) == 0 && got.idle == 0 {
@@ -126,10 +139,11 @@ func (q *Queue) take(ctx context.Context, request takeRequest, most ...int) (got
 		}
 		got = taken{
 			deliveries: q.unpack(ctx, r.list(3), r.list(4)),
+			drained:    r.number(5) == 1,
 			batch:      int(r.number(1)),
 			timeout:    time.Duration(r.number(0)) * time.Millisecond,
-			idle:       time.Duration(min(r.number(5), longestIdle.Milliseconds())) * time.Millisecond,
-			rung:       r.text(6),
+			idle:       time.Duration(min(r.number(6), longestIdle.Milliseconds())) * time.Millisecond,
+			rung:       r.text(7),
 		}
 		got.until = heldUntil(asked, got.timeout)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"embed"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -21,29 +22,34 @@ var luaFiles embed.FS
 var (
 	readScript           = newScript("read")
 	createQueueScript    = newScript("create_queue")
-	deleteQueueScript    = newScript("store", "delete_queue")
-	purgeScript          = newScript("store", "purge")
-	statsScript          = newScript("store", "stats")
-	sendScript           = newScript("store", "send")
-	receiveScript        = newScript("store", "receipt", "bury", "receive")
-	deleteScript         = newScript("receipt", "delete")
-	extendScript         = newScript("store", "receipt", "extend")
-	releaseScript        = newScript("store", "receipt", "bury", "release")
-	redriveScript        = newScript("store", "receipt", "redrive")
+	deleteQueueScript    = newScript("delete_queue")
+	purgeScript          = newScript("purge")
+	statsScript          = newScript("stats")
+	sendScript           = newScript("send")
+	receiveScript        = newScript("receive")
+	deleteScript         = newScript("delete")
+	extendScript         = newScript("extend")
+	releaseScript        = newScript("release")
+	redriveScript        = newScript("redrive")
 	defineExchangeScript = newScript("define_exchange")
 )
 
-// newScript joins base.lua and the named files.
-func newScript(names ...string) *rueidis.Lua {
-	var source strings.Builder
-	for _, name := range append([]string{"base"}, names...) {
-		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
-		if err != nil {
-			panic(err)
-		}
-		source.Write(text)
+// include is a line that stands for another file. Lua builds a function each time
+// it passes the definition, so a script includes what it seldom needs where it does.
+var include = regexp.MustCompile(`--include \w+\.lua`)
+
+func newScript(name string) *rueidis.Lua {
+	return rueidis.NewLuaScript(luaSource("base.lua") + luaSource(name+".lua"))
+}
+
+func luaSource(file string) string {
+	text, err := luaFiles.ReadFile("lua/" + file)
+	if err != nil {
+		panic(err)
 	}
-	return rueidis.NewLuaScript(source.String())
+	return include.ReplaceAllStringFunc(string(text), func(line string) string {
+		return luaSource(strings.TrimPrefix(line, "--include "))
+	})
 }
 
 // status is the first element of a script's reply.

@@ -26,7 +26,8 @@ func (q *Queue) Send(ctx context.Context, messages ...Message) error {
 		return err
 	}
 	if len(messages) < smallCount && p.size < smallBytes && p.delays == "" {
-		if alone, err := q.broker.sends.do(ctx, q, p.values); !alone {
+		c := &call{kind: sending, args: p.values}
+		if err := q.broker.small.do(ctx, q, c); err != nil || !c.alone {
 			return err
 		}
 	}
@@ -40,12 +41,15 @@ func (q *Queue) send(ctx context.Context, p parcel) error {
 
 // sendTogether stores several calls' values. If they do not all fit, it tells
 // each call to try alone.
-func (q *Queue) sendTogether(ctx context.Context, calls [][]string) (alone []bool, err error) {
-	err = q.send(ctx, parcel{values: slices.Concat(calls...)})
-	if errors.Is(err, ErrFull) && len(calls) > 1 {
-		return slices.Repeat([]bool{true}, len(calls)), nil
+func (q *Queue) sendTogether(ctx context.Context, calls []*call) error {
+	err := q.send(ctx, parcel{values: allArgs(calls)})
+	if !errors.Is(err, ErrFull) || len(calls) == 1 {
+		return err
 	}
-	return make([]bool, len(calls)), err
+	for _, c := range calls {
+		c.alone = true
+	}
+	return nil
 }
 
 // store writes every leg or none. The keys are those of each leg's queue; see

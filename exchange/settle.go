@@ -21,8 +21,11 @@ func (q *Queue) Delete(ctx context.Context, receipts ...Receipt) error {
 		stale, err := q.delete(ctx, args)
 		return cmp.Or(err, q.staleError(stale))
 	}
-	stale, err := q.broker.deletes.do(ctx, q, args)
-	return cmp.Or(err, q.staleError(stale))
+	c := &call{kind: deleting, args: args}
+	if err := q.broker.small.do(ctx, q, c); err != nil {
+		return err
+	}
+	return q.staleError(c.stale)
 }
 
 func (q *Queue) delete(ctx context.Context, receipts []string) (stale []Receipt, err error) {
@@ -30,31 +33,30 @@ func (q *Queue) delete(ctx context.Context, receipts []string) (stale []Receipt,
 	return texts[Receipt](r.list(0)), err
 }
 
-// deleteTogether returns the stale receipts of each of several calls. A receipt
+// deleteTogether finds the stale receipts of each of several calls. A receipt
 // that two of them hold is stale for the second.
-func (q *Queue) deleteTogether(ctx context.Context, calls [][]string) ([][]Receipt, error) {
-	all := slices.Concat(calls...)
+func (q *Queue) deleteTogether(ctx context.Context, calls []*call) error {
+	all := allArgs(calls)
 	slices.Sort(all) // as they lie in Redis, if they were received together
 	refused, err := q.delete(ctx, all)
-	stale := make([][]Receipt, len(calls))
 	if len(refused) == 0 && len(slices.Compact(all)) == len(all) {
-		return stale, err
+		return err
 	}
 	spent := make(map[string]bool, len(all))
 	for _, receipt := range refused {
 		spent[string(receipt)] = true
 	}
-	for i, receipts := range calls {
-		for _, receipt := range receipts {
+	for _, c := range calls {
+		for _, receipt := range c.args {
 			if spent[receipt] {
-				stale[i] = append(stale[i], Receipt(receipt))
+				c.stale = append(c.stale, Receipt(receipt))
 			}
 		}
-		for _, receipt := range receipts {
+		for _, receipt := range c.args {
 			spent[receipt] = true
 		}
 	}
-	return stale, err
+	return err
 }
 
 // Extend sets the timeout of running deliveries to end after d from now. Their

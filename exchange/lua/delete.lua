@@ -1,4 +1,5 @@
 -- KEYS: the queue. ARGV: receipts. Reply: those that are stale.
+--include receipt.lua
 local time = now()
 
 -- A batch that is deleted as it was received is one run in HELD, which is much

@@ -1,4 +1,5 @@
 -- KEYS: the queue; the namespace's queues and uses. ARGV: its name.
+--include store.lua
 local q, queues, uses, name = open(0), KEYS[BELL + 1], KEYS[BELL + 2], ARGV[1]
 if not q then return {'no queue'} end
 local use = call('ZRANGEBYLEX', uses, '[' .. name .. '\n', '(' .. name .. '\v', 'LIMIT', 0, 1)[1]

@@ -1,4 +1,6 @@
 -- KEYS: the queue. ARGV: milliseconds from now; receipts. Reply: those that are stale.
+--include store.lua
+--include receipt.lua
 local q, time = open(0), now()
 if not q then return {'no queue'} end
 local live, stale = redeem(2, time)

@@ -1,4 +1,5 @@
 -- KEYS: the queue. Reply: the number of messages removed.
+--include store.lua
 local q = open(0)
 if not q then return {'no queue'} end
 local count, fields = length(0), {'largest', 0, 'due', NEVER}

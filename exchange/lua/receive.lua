@@ -1,10 +1,10 @@
 -- Hides the oldest visible messages and returns them.
 -- KEYS: the queue; once asked for, its dead queue.
 -- ARGV: the dead queue whose keys were given, or ''; the queue's name; a nonce;
--- 'listen' or ''; a timeout to use instead of the queue's, or ''; for each caller,
--- the most messages that it takes.
--- Reply: timeout, batch, number buried, receipts, values; if there are none, then the
--- milliseconds until one may be due, and the bell's last entry.
+-- 'listen' or ''; a timeout to use instead of the queue's, or ''; pairs of a number
+-- of callers and the most messages that each takes.
+-- Reply: timeout, batch, number buried, receipts, values, and 1 if no more are visible;
+-- if there are none, then the milliseconds until one may be due, and the bell's last entry.
 local SWEEP, MOST, BYTES = 1000, 10000, 64 * 1024 * 1024
 
 local f = call('HMGET', KEYS[HASH], 'timeout', 'batch', 'due', 'largest')
@@ -12,14 +12,19 @@ if not f[1] then return {'no queue'} end
 local timeout, batch, due, largest = f[1] + 0, f[2] + 0, f[3] + 0, f[4] + 0
 if ARGV[5] ~= '' then timeout = ARGV[5] + 0 end
 local want = 0
-for i = 6, #ARGV do want = math.min(want + math.min(ARGV[i] + 0, batch), MOST) end
+for i = 6, #ARGV, 2 do want = math.min(want + ARGV[i] * math.min(ARGV[i + 1] + 0, batch), MOST) end
 local time = now()
 
-local sequences, deliveries, buried = {}, {}, 0
+local sequences, deliveries, buried, drained = {}, {}, 0, 0
 if due > time and want * largest <= BYTES then
   -- The usual case: nothing hidden is due, and no batch can be too large.
   sequences = call('LPOP', KEYS[READY], format('%d', want)) or sequences
+  if #sequences < want then drained = 1 end
 else
+  --include store.lua
+  --include receipt.lua
+  --include bury.lua
+
   -- Sweep a bounded number of due messages to score 0 of WAITING, where they sort by age.
   local policy = call('HMGET', KEYS[HASH], 'limit', 'dead')
   local limit, bound = policy[1] + 0, math.max(SWEEP, want)
@@ -81,12 +86,14 @@ if #sequences == 0 then
     local entry = call('XREVRANGE', KEYS[BELL], '+', '-', 'COUNT', '1')[1]
     if entry then rung = entry[1] end
   end
-  return {'ok', timeout, batch, buried, {}, {}, math.max(due - time, 0), rung}
+  return {'ok', timeout, batch, buried, {}, {}, drained, math.max(due - time, 0), rung}
 end
 
 local deadline, first = format('%d', time + timeout), ARGV[3] .. '-8000-8001-'
-local values, held = spread('HMGET', KEYS[HASH], sequences), {}
+local values, held, size = spread('HMGET', KEYS[HASH], sequences), {}, 2 * #sequences
 local receipts = sequences -- overwritten one by one
+-- Redis searches a small sorted set from its start, so the youngest is added first.
+for i = 1, size do held[i] = deadline end
 for i = 1, #sequences do
   local prefix = first
   if deliveries[i] then
@@ -94,8 +101,8 @@ for i = 1, #sequences do
     prefix = format('%s-8%03x-8%03x-', ARGV[3], math.floor(count / 0x1000), count % 0x1000)
   end
   local receipt = prefix .. sequences[i]
-  receipts[i], held[2 * i - 1], held[2 * i] = receipt, deadline, receipt
+  receipts[i], held[size + 2 - 2 * i] = receipt, receipt
 end
 spread('ZADD', KEYS[HELD], held)
 if time + timeout < due then call('HSET', KEYS[HASH], 'due', deadline) end
-return {'ok', timeout, batch, buried, receipts, values}
+return {'ok', timeout, batch, buried, receipts, values, drained}

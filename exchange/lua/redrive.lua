@@ -1,6 +1,8 @@
 -- Moves held messages back to the queue that buried them, as many as fit.
 -- KEYS: the dead queue; that queue. ARGV: receipts.
 -- Reply: the number moved, and the receipts of those that did not fit.
+--include store.lua
+--include receipt.lua
 local source = open(BELL)
 if not source then return {'no queue'} end
 local free = room(source)

@@ -3,6 +3,9 @@
 -- ARGV: the dead queue whose keys were given, or ''; the queue's name; 'retry',
 -- 'refund' or 'reject'; a delay in milliseconds; the reason for a burial; receipts.
 -- Reply: the receipts that are stale, and the number buried.
+--include store.lua
+--include receipt.lua
+--include bury.lua
 local q, time, verdict = open(0), now(), ARGV[3]
 if not q then return {'no queue'} end
 local policy = call('HMGET', KEYS[HASH], 'limit', 'dead')

@@ -3,6 +3,7 @@
 -- ARGV: the messages' delays joined by spaces, or ''; for each queue the index in
 -- ARGV of its first and last message; the messages; for a publish, then the
 -- exchange and the revision by which they were routed.
+--include store.lua
 local count = math.floor(#KEYS / BELL)
 if #KEYS > count * BELL and call('HGET', KEYS[#KEYS], ARGV[#ARGV - 1]) ~= ARGV[#ARGV] then
   return {'changed'}
