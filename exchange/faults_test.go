@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"context"
+	"net"
 	"testing"
 	"time"
 
@@ -154,6 +155,74 @@ func TestAWorkerFollowsASentinelFailover(t *testing.T) {
 	testkit.Eventually(t, "a send is stored", func() bool { return q.Send(f.ctx, messages("7")...) == nil })
 	require.Equal(t, 7, testkit.Receive(t, values))
 	f.awaitStats(t, q, Stats{})
+}
+
+// replicate adds a replica of the node that holds the key, and returns both.
+func replicate(t *testing.T, nodes servers.Group, key string, config ...string) (primary, replica *servers.Process) {
+	ctx := testkit.Context(t)
+	ask := func(node *servers.Process, words ...string) rueidis.RedisMessage {
+		answer, err := node.Command(ctx, words...)
+		require.NoError(t, err)
+		return answer
+	}
+	for _, node := range nodes {
+		if _, moved := node.Command(ctx, "EXISTS", key); moved == nil {
+			primary = node
+		}
+	}
+	_, bus, _ := net.SplitHostPort(servers.FreeAddr())
+	replica, err := servers.Redis(ctx, t.TempDir(), append(config, "cluster-enabled yes", "cluster-port "+bus)...)
+	require.NoError(t, err)
+	t.Cleanup(replica.Kill)
+	host, port, _ := net.SplitHostPort(replica.Addr)
+	for _, node := range nodes {
+		ask(node, "CLUSTER", "MEET", host, port, bus)
+	}
+	id := reply{ask(primary, "CLUSTER", "MYID")}.text(0)
+	testkit.Eventually(t, "the new node follows", func() bool { return errorOf(replica.Command(ctx, "CLUSTER", "REPLICATE", id)) == nil })
+	require.NoError(t, replica.AwaitReply(ctx, "master_link_status:up", "INFO", "replication"))
+	for _, node := range nodes { // which will have to vote for it
+		require.NoError(t, node.AwaitReply(ctx, "slave "+id, "CLUSTER", "NODES"))
+	}
+	return primary, replica
+}
+
+func TestQueuesOutlastAClusterFailover(t *testing.T) {
+	t.Parallel()
+	testkit.NeedRealServers(t)
+	config := []string{"cluster-node-timeout 1000", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0"}
+	nodes, err := servers.RedisCluster(testkit.Context(t), t.TempDir(), config...)
+	require.NoError(t, err)
+	t.Cleanup(nodes.Kill)
+	f := newFixture(t, connect(t, rueidis.ClientOption{InitAddress: nodes.Addrs()}))
+	primary, replica := replicate(t, nodes, f.key("queues"), config...)
+	// rueidis leaves a goroutine asleep for 5 s when it drops a node that it was not given.
+	f.Broker = f.twin(connect(t, rueidis.ClientOption{InitAddress: append(nodes.Addrs(), replica.Addr)}))
+	q, awaited, worked := f.queue(QueueConfig{}), f.queue(QueueConfig{Name: "awaited"}), f.queue(QueueConfig{Name: "worked"})
+	x := f.exchange(Fanout, "awaited", "worked")
+
+	values := f.collect(t, worked)
+	waited := make(chan error, 1)
+	var got []Delivery
+	go func() {
+		var err error
+		got, err = awaited.Receive(f.ctx, ReceiveOptions{Wait: time.Hour})
+		waited <- err
+	}()
+	f.awaitListener(t, worked)
+	f.awaitListener(t, awaited)
+	f.send(q, "held", "ready")
+	held := f.receiveOne(q)
+	require.NoError(t, replica.AwaitReply(f.ctx, q.keys[1], "KEYS", "*"), "the last write reaches the replica")
+
+	primary.Kill()
+	f.awaitStats(t, q, Stats{Ready: 1, InFlight: 1})
+	require.NoError(t, q.Delete(f.ctx, held.Receipt))
+	require.Equal(t, []string{"ready#1"}, counted(f.receive(q)))
+	require.NoError(t, errorOf(x.Publish(f.ctx, messages("7")...)))
+	require.Equal(t, 7, testkit.Receive(t, values))
+	require.NoError(t, testkit.Receive(t, waited))
+	require.Equal(t, []string{"7#1"}, counted(got))
 }
 
 // throughProxy returns the fixture's namespace as seen over a link that can fail.
