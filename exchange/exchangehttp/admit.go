@@ -36,8 +36,11 @@ func crossOrigin(r *http.Request) bool {
 		return true
 	}
 	// Over plain HTTP to another machine, this is all that tells of an image's or a link's page.
+	if r.Referer() == "" || r.Header.Get("Sec-Fetch-Site") != "" {
+		return false
+	}
 	page, err := url.Parse(r.Referer())
-	return r.Header.Get("Sec-Fetch-Site") == "" && err == nil && page.Host != "" && page.Host != r.Host
+	return err == nil && page.Host != "" && page.Host != r.Host
 }
 
 // knownHost stops DNS rebinding, by which a page becomes of the server's own origin.

@@ -3,7 +3,7 @@
 //
 // [New] returns a [Handler] for an [exchange.Broker]. A success is status 202
 // with {"data": X, "error": null}, and a failure is a 4xx or 5xx with
-// {"data": null, "error": "why"}. The Handler keeps no state, so any number of
+// {"data": null, "error": "why"}. All state is in Redis, so any number of
 // servers may share a namespace, with each other and with Go programs.
 //
 // Web pages of other origins are refused. Set [Config.Token] on a server that
@@ -48,7 +48,7 @@ type Config struct {
 
 // Handler is the API. It is safe for concurrent use.
 type Handler struct {
-	broker *exchange.Broker
+	broker *namespace
 	config Config
 }
 
@@ -72,7 +72,7 @@ func New(broker *exchange.Broker, config Config) (*Handler, error) {
 	config.MaxBodyBytes = cmp.Or(config.MaxBodyBytes, 8<<20)
 	config.Timeout = cmp.Or(config.Timeout, 5*time.Second)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	return &Handler{broker, config}, nil
+	return &Handler{&namespace{Broker: broker}, config}, nil
 }
 
 // ServeHTTP answers one request.

@@ -1,6 +1,7 @@
 package exchangehttp_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -114,6 +116,44 @@ func TestQueuesSpeakTheRQSAPI(t *testing.T) {
 	a.ok("GET /message/get?queueId=q", "", `[]`)
 	a.ok("POST /message/delete", deletion("q", read[0]), `"message deleted"`)
 	a.fails("POST /message/delete", deletion("q", read[0]), 400, "stale receipt")
+}
+
+// countingClient counts round trips to Redis.
+type countingClient struct {
+	rueidis.Client
+	calls atomic.Int64
+}
+
+func (c *countingClient) Do(ctx context.Context, command rueidis.Completed) rueidis.RedisResult {
+	if command.Commands()[0] != "EVAL" { // which only follows a script's first call
+		c.calls.Add(1)
+	}
+	return c.Client.Do(ctx, command)
+}
+
+func TestAMessageRequestIsOneRoundTripAndSeesNewBindings(t *testing.T) {
+	t.Parallel()
+	env := sluicetest.New(t)
+	client := &countingClient{Client: env.Redis}
+	a := newAPIOn(t, client, env.Name("http"), exchangehttp.Config{})
+	a.queue("q")
+	a.queue("later")
+	a.ok("POST /exchange/new", `{"id":"x","queueIds":["q"],"exchangeType":"FANOUT"}`, `"U"`)
+	const publish = `{"exchangeId":"x","messages":[{"messageId":"1","content":"a"}]}`
+	const message = `{"messageId":"1","content":"a","uuid":"U"}`
+	a.ok("POST /exchange/add", publish, `["U"]`)
+
+	client.calls.Store(0)
+	a.ok("POST /exchange/add", publish, `["U"]`)
+	a.ok("POST /message/new", sendOne, `["U"]`)
+	read := a.ok("GET /message/get?queueId=q", "", "["+message+","+message+"]")
+	a.ok("POST /message/delete", deletion("q", read[0]), `"message deleted"`)
+	require.EqualValues(t, 4, client.calls.Load())
+
+	require.NoError(t, a.broker.Exchange("x").Bind(t.Context(), "later"))
+	a.ok("POST /exchange/add", publish, `["U","U"]`)
+	require.NoError(t, a.broker.DeleteExchange(t.Context(), "x"))
+	a.fails("POST /exchange/add", publish, 400, "does not exist")
 }
 
 func TestATimedOutMessageCannotBeDeletedAndComesAgain(t *testing.T) {

@@ -29,7 +29,7 @@ type route struct {
 }
 
 type request struct {
-	broker *exchange.Broker
+	broker *namespace
 	query  string
 	body   []byte
 }
@@ -38,7 +38,7 @@ func get[Out any](answer func(context.Context, request) (Out, error)) route {
 	return newRoute(http.MethodGet, answer)
 }
 
-func post[In, Out any](answer func(context.Context, *exchange.Broker, In) (Out, error)) route {
+func post[In, Out any](answer func(context.Context, *namespace, In) (Out, error)) route {
 	return newRoute(http.MethodPost, func(ctx context.Context, r request) (none Out, _ error) {
 		in, err := decode[In](r.body)
 		if err != nil {
@@ -58,7 +58,7 @@ func newRoute[Out any](method string, answer func(context.Context, request) (Out
 	}}
 }
 
-func newQueue(ctx context.Context, broker *exchange.Broker, in struct {
+func newQueue(ctx context.Context, broker *namespace, in struct {
 	QueueID     *string `json:"queueId"`
 	ReadTimeout *int64  `json:"readTimeout"`
 	MaxBatch    *int64  `json:"maxBatch"`
@@ -100,7 +100,7 @@ func (list *messageList) convert() ([]exchange.Message, error) {
 	return messages, nil
 }
 
-func newMessages(ctx context.Context, broker *exchange.Broker, in struct {
+func newMessages(ctx context.Context, broker *namespace, in struct {
 	QueueID  *string      `json:"queueId"`
 	Messages *messageList `json:"messages"`
 }) ([]string, error) {
@@ -108,7 +108,7 @@ func newMessages(ctx context.Context, broker *exchange.Broker, in struct {
 	if err := cmp.Or(required("queueId", in.QueueID), err); err != nil {
 		return nil, err
 	}
-	return newUUIDs(len(messages)), broker.Queue(*in.QueueID).Send(ctx, messages...)
+	return newUUIDs(len(messages)), broker.queue(*in.QueueID).Send(ctx, messages...)
 }
 
 type received struct {
@@ -124,7 +124,7 @@ func getMessages(ctx context.Context, r request) ([]received, error) {
 	if err != nil || len(query["queueId"]) != 1 {
 		return nil, badRequest("the query must be URL-encoded and hold one queueId")
 	}
-	deliveries, err := r.broker.Queue(query.Get("queueId")).Receive(ctx, exchange.ReceiveOptions{})
+	deliveries, err := r.broker.queue(query.Get("queueId")).Receive(ctx, exchange.ReceiveOptions{})
 	out := make([]received, len(deliveries))
 	for i, d := range deliveries {
 		out[i] = received{MessageID: d.ID, Content: string(d.Body), UUID: string(d.Receipt)}
@@ -135,17 +135,17 @@ func getMessages(ctx context.Context, r request) ([]received, error) {
 	return out, err
 }
 
-func deleteMessage(ctx context.Context, broker *exchange.Broker, in struct {
+func deleteMessage(ctx context.Context, broker *namespace, in struct {
 	QueueID     *string           `json:"queueId"`
 	MessageUUID *exchange.Receipt `json:"messageUuid"`
 }) (string, error) {
 	if err := cmp.Or(required("queueId", in.QueueID), required("messageUuid", in.MessageUUID)); err != nil {
 		return "", err
 	}
-	return "message deleted", broker.Queue(*in.QueueID).Delete(ctx, *in.MessageUUID)
+	return "message deleted", broker.queue(*in.QueueID).Delete(ctx, *in.MessageUUID)
 }
 
-func newExchange(ctx context.Context, broker *exchange.Broker, in struct {
+func newExchange(ctx context.Context, broker *namespace, in struct {
 	ID         *string        `json:"id"`
 	ExchangeID *string        `json:"exchangeId"`
 	QueueIDs   *[]string      `json:"queueIds"`
@@ -177,7 +177,7 @@ func listExchanges(ctx context.Context, r request) ([]listedExchange, error) {
 	return out, err
 }
 
-func addToExchange(ctx context.Context, broker *exchange.Broker, in struct {
+func addToExchange(ctx context.Context, broker *namespace, in struct {
 	ExchangeID *string      `json:"exchangeId"`
 	Messages   *messageList `json:"messages"`
 }) ([]string, error) {
@@ -185,6 +185,6 @@ func addToExchange(ctx context.Context, broker *exchange.Broker, in struct {
 	if err := cmp.Or(required("exchangeId", in.ExchangeID), err); err != nil {
 		return nil, err
 	}
-	copies, err := broker.Exchange(*in.ExchangeID).Publish(ctx, messages...)
+	copies, err := broker.exchange(*in.ExchangeID).Publish(ctx, messages...)
 	return newUUIDs(copies), err
 }

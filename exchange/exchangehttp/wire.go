@@ -2,6 +2,7 @@ package exchangehttp
 
 import (
 	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +24,9 @@ func respond[T any](w http.ResponseWriter, status int, body envelope[T]) {
 }
 
 func readBody(w http.ResponseWriter, r *http.Request, limit int64) (body []byte, err error) {
+	if r.Body == http.NoBody {
+		return nil, nil
+	}
 	if r.ContentLength <= limit {
 		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
 	}
@@ -71,7 +75,11 @@ func newUUID() string {
 	var b [16]byte
 	rand.Read(b[:])
 	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+	text := hex.AppendEncode(make([]byte, 0, 36), b[:4])
+	for _, group := range [][]byte{b[4:6], b[6:8], b[8:10], b[10:]} {
+		text = hex.AppendEncode(append(text, '-'), group)
+	}
+	return string(text)
 }
 
 func newUUIDs(n int) []string {

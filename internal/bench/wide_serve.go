@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -28,6 +29,7 @@ func init() {
 	const direct = "the Queue's own calls"
 	duel("queue-worker", 100_000, nil, onScratch(queueWorker), direct, onScratch(cycled(1, cycleSluice)))
 	duel("queue-http", 50_000, nil, onScratch(cycled(1, cycleHTTP)), direct, onScratch(cycled(1, cycleSluice)))
+	duel("queue-http-floor", 50_000, nil, onScratch(cycled(1, cycleHTTP)), "net/http alone", cycled(1, cycleBareHTTP))
 	duel("grpc", 100_000, nil, onScratch(callingServe(processLog)), "its health check", onScratch(callingServe(checkHealth)))
 }
 
@@ -70,6 +72,30 @@ func cycleHTTP(ctx context.Context, t *trial) (cycle, error) {
 	if err != nil {
 		return nil, err
 	}
+	return cycleOver(ctx, handler)
+}
+
+// cycleBareHTTP answers the same requests from a channel. It parses no JSON and
+// has no Redis, so it shows what the HTTP client and server cost by themselves.
+func cycleBareHTTP(ctx context.Context, _ *trial) (cycle, error) {
+	contents := make(chan []byte, queueClients)
+	return cycleOver(ctx, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		const uuid = "00000000-0000-4000-8000-000000000000"
+		body, _ := io.ReadAll(r.Body) // a short one fails the tally
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusAccepted)
+		if r.Method == http.MethodGet {
+			fmt.Fprintf(w, `{"data":[{"messageId":"m","content":%s,"uuid":"`+uuid+`"}],"error":null}`, <-contents)
+			return
+		}
+		if _, content, ok := bytes.Cut(body, []byte(`"content":`)); ok {
+			contents <- bytes.TrimRight(content, "}]")
+		}
+		fmt.Fprint(w, `{"data":["`+uuid+`"],"error":null}`)
+	}))
+}
+
+func cycleOver(ctx context.Context, handler http.Handler) (cycle, error) {
 	server := httptest.NewServer(handler) // it ends with the process
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: queueClients}}
 	call := func(method, path, body string) (json.RawMessage, error) {
@@ -89,7 +115,7 @@ func cycleHTTP(ctx context.Context, t *trial) (cycle, error) {
 		}
 		return reply.Data, err
 	}
-	_, err = call(http.MethodPost, "/queue/new", `{"queueId":"bench","readTimeout":30,"maxBatch":1}`)
+	_, err := call(http.MethodPost, "/queue/new", `{"queueId":"bench","readTimeout":30,"maxBatch":1}`)
 	return func(bodies [][]byte, done func(int)) error {
 		body := fmt.Sprintf(`{"queueId":"bench","messages":[{"messageId":"m","content":"%0200d"}]}`, decodeNumber(bodies[0]))
 		if _, err := call(http.MethodPost, "/message/new", body); err != nil {
