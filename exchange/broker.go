@@ -41,8 +41,8 @@ type Broker struct {
 
 // New returns a Broker on a client that the caller owns. It checks that Redis
 // answers within 5 seconds, and refuses one whose eviction policy could drop queue data.
-func New(client rueidis.Client, config Config) (*Broker, error) {
-	namespace := cmp.Or(config.Namespace, "default")
+func New(client rueidis.Client, cfg Config) (*Broker, error) {
+	namespace := cmp.Or(cfg.Namespace, "default")
 	if err := checkName("Config.Namespace", namespace); err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func New(client rueidis.Client, config Config) (*Broker, error) {
 	}
 	b := &Broker{
 		client: client,
-		logger: cmp.Or(config.Logger, slog.Default()),
+		logger: cmp.Or(cfg.Logger, slog.Default()),
 		// Redis Cluster hashes what is in a key's first braces, so the names that follow may hold anything.
 		prefix: "sluice:q1:{" + namespace + "}:",
 		small: combiner{lanes: map[string]*lane{}, serve: [kinds]func(*Queue, context.Context, []*call) error{
@@ -66,7 +66,7 @@ func New(client rueidis.Client, config Config) (*Broker, error) {
 	if _, err := b.read(ctx, []string{b.key("queues")}, "EXISTS"); err != nil {
 		return nil, err
 	}
-	if !config.SkipEvictionCheck {
+	if !cfg.SkipEvictionCheck {
 		if err := checkEviction(ctx, client); err != nil {
 			return nil, err
 		}

@@ -88,7 +88,7 @@ func ExampleExchange() {
 		check(err)
 	}
 
-	orders, err := broker.DeclareExchange(ctx, exchange.Definition{
+	orders, err := broker.DeclareExchange(ctx, exchange.ExchangeConfig{
 		Name: "orders", Type: exchange.Fanout, Queues: []string{"billing", "shipping"},
 	})
 	check(err)
@@ -109,7 +109,7 @@ func ExampleTopics() {
 	p, err := producer.NewTransactional(kafka, transactionalID, producer.Config[string]{Codec: codec.String()})
 	check(err)
 	defer p.Close(ctx)
-	orders, err := exchange.NewTopics(p, exchange.Fanout, billing, shipping)
+	orders, err := exchange.NewTopics(p, exchange.TopicsConfig{Type: exchange.Fanout, Topics: []string{billing, shipping}})
 	check(err)
 	copies, err := orders.Publish(ctx, producer.Message[string]{ID: "order-7", Value: "two books"})
 	check(err)

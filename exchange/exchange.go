@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 )
 
-// Definition describes an exchange.
-type Definition struct {
+// ExchangeConfig defines an exchange.
+type ExchangeConfig struct { //nolint:revive // Config is the broker's, and this pairs with QueueConfig
 	// Name is up to 255 bytes of UTF-8 without control characters. It is required.
 	Name string
 	// Type is the routing rule. It is required, and does not change.
@@ -40,33 +40,33 @@ type revision struct {
 func (b *Broker) Exchange(name string) *Exchange { return &Exchange{broker: b, name: name} }
 
 // CreateExchange creates an exchange, or returns [ErrExists].
-func (b *Broker) CreateExchange(ctx context.Context, d Definition) (*Exchange, error) {
-	return b.define(ctx, d, func(Type) error { return refuse(ErrExists, "exchange %q already exists", d.Name) })
+func (b *Broker) CreateExchange(ctx context.Context, cfg ExchangeConfig) (*Exchange, error) {
+	return b.define(ctx, cfg, func(Type) error { return refuse(ErrExists, "exchange %q already exists", cfg.Name) })
 }
 
 // DeclareExchange creates an exchange unless it exists, and binds the queues to
 // it beside any that are bound already. So each subscriber may declare it with
 // just its own queue. If it exists with another type, it returns [ErrExists].
-func (b *Broker) DeclareExchange(ctx context.Context, d Definition) (*Exchange, error) {
-	return b.define(ctx, d, func(have Type) error {
-		if have != d.Type {
-			return refuse(ErrExists, "Definition.Type is %s, but exchange %q already exists with %s", d.Type, d.Name, have)
+func (b *Broker) DeclareExchange(ctx context.Context, cfg ExchangeConfig) (*Exchange, error) {
+	return b.define(ctx, cfg, func(have Type) error {
+		if have != cfg.Type {
+			return refuse(ErrExists, "ExchangeConfig.Type is %s, but exchange %q already exists with %s", cfg.Type, cfg.Name, have)
 		}
 		return nil
 	})
 }
 
 // define creates an exchange, or adds to one whose type ifExists accepts.
-func (b *Broker) define(ctx context.Context, d Definition, ifExists func(Type) error) (*Exchange, error) {
-	if err := cmp.Or(checkName("Definition.Name", d.Name), d.Type.check("Definition.Type")); err != nil {
+func (b *Broker) define(ctx context.Context, cfg ExchangeConfig, ifExists func(Type) error) (*Exchange, error) {
+	if err := cmp.Or(checkName("ExchangeConfig.Name", cfg.Name), cfg.Type.check("ExchangeConfig.Type")); err != nil {
 		return nil, err
 	}
-	x := b.Exchange(d.Name)
+	x := b.Exchange(cfg.Name)
 	err := x.change(ctx, func(old routes, absent error) (routes, error) {
 		if absent != nil {
-			return newRoutes(d.Type, d.Queues), nil
+			return newRoutes(cfg.Type, cfg.Queues), nil
 		}
-		return newRoutes(d.Type, slices.Concat(old.bound, d.Queues)), ifExists(old.kind)
+		return newRoutes(cfg.Type, slices.Concat(old.bound, cfg.Queues)), ifExists(old.kind)
 	})
 	if err != nil {
 		return nil, err
@@ -75,17 +75,17 @@ func (b *Broker) define(ctx context.Context, d Definition, ifExists func(Type) e
 }
 
 // Exchanges lists the namespace's exchanges in the order of their names.
-func (b *Broker) Exchanges(ctx context.Context) ([]Definition, error) {
+func (b *Broker) Exchanges(ctx context.Context) ([]ExchangeConfig, error) {
 	r, err := b.read(ctx, []string{b.key("exchanges")}, "HGETALL")
 	if err != nil {
 		return nil, err
 	}
-	all := make([]Definition, 0, len(r.list(0))/2)
+	all := make([]ExchangeConfig, 0, len(r.list(0))/2)
 	for pair := range slices.Chunk(r.list(0), 2) {
 		routes := parseRoutes(pair.text(1))
-		all = append(all, Definition{pair.text(0), routes.kind, routes.bound})
+		all = append(all, ExchangeConfig{pair.text(0), routes.kind, routes.bound})
 	}
-	slices.SortFunc(all, func(a, b Definition) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(all, func(a, b ExchangeConfig) int { return cmp.Compare(a.Name, b.Name) })
 	return all, nil
 }
 

@@ -16,7 +16,7 @@ func (f *fixture) queues(names ...string) (all []*Queue) {
 	return all
 }
 
-func (f *fixture) exchanges() []Definition {
+func (f *fixture) exchanges() []ExchangeConfig {
 	all, err := f.Exchanges(f.ctx)
 	require.NoError(f.t, err)
 	return all
@@ -86,25 +86,25 @@ func (suite) SubscribersMayDeclareOneExchangeAtOnce(t *testing.T, f *fixture) {
 	var wg sync.WaitGroup
 	for _, q := range f.queues(numbers(8)...) {
 		wg.Go(func() {
-			assert.NoError(t, errorOf(f.DeclareExchange(f.ctx, Definition{Name: "events", Type: Fanout, Queues: []string{q.Name()}})))
+			assert.NoError(t, errorOf(f.DeclareExchange(f.ctx, ExchangeConfig{Name: "events", Type: Fanout, Queues: []string{q.Name()}})))
 		})
 	}
 	wg.Wait()
 	require.ElementsMatch(t, numbers(8), f.exchanges()[0].Queues)
-	requireRefusal(t, errorOf(f.DeclareExchange(f.ctx, Definition{Name: "events", Type: ByID})), ErrExists, "with FANOUT")
+	requireRefusal(t, errorOf(f.DeclareExchange(f.ctx, ExchangeConfig{Name: "events", Type: ByID})), ErrExists, "with FANOUT")
 }
 
 func (suite) ABadExchangeIsRefusedAndChangesNothing(t *testing.T, f *fixture) {
 	f.queues("b", "a", "c")
 	x := f.exchange(Fanout, "b", "a")
-	create := func(d Definition) error { return errorOf(f.CreateExchange(f.ctx, d)) }
-	requireRefusal(t, create(Definition{Name: "events", Type: Fanout}), ErrExists, `"events"`)
-	requireRefusal(t, create(Definition{Type: Fanout}), ErrInvalid, "Definition.Name")
-	requireRefusal(t, create(Definition{Name: "x", Type: "fanout"}), ErrInvalid, "Definition.Type")
-	requireRefusal(t, create(Definition{Name: "x", Type: ByID, Queues: []string{"c", "gone"}}), ErrNoQueue, `"gone"`)
+	create := func(d ExchangeConfig) error { return errorOf(f.CreateExchange(f.ctx, d)) }
+	requireRefusal(t, create(ExchangeConfig{Name: "events", Type: Fanout}), ErrExists, `"events"`)
+	requireRefusal(t, create(ExchangeConfig{Type: Fanout}), ErrInvalid, "ExchangeConfig.Name")
+	requireRefusal(t, create(ExchangeConfig{Name: "x", Type: "fanout"}), ErrInvalid, "ExchangeConfig.Type")
+	requireRefusal(t, create(ExchangeConfig{Name: "x", Type: ByID, Queues: []string{"c", "gone"}}), ErrNoQueue, `"gone"`)
 	requireRefusal(t, x.Bind(f.ctx, "c", "gone"), ErrNoQueue, `"gone"`)
 	requireRefusal(t, x.Bind(f.ctx, "c\na"), ErrInvalid, "control character")
 	requireRefusal(t, x.Bind(f.ctx, numbers(maxBindings)...), ErrInvalid, "10002 queues")
-	require.Equal(t, []Definition{{"events", Fanout, []string{"b", "a"}}}, f.exchanges())
+	require.Equal(t, []ExchangeConfig{{"events", Fanout, []string{"b", "a"}}}, f.exchanges())
 	require.NoError(t, f.DeleteQueue(f.ctx, "c"))
 }

@@ -73,7 +73,7 @@ func TestAFullRedisRefusesSendsWholeAndCanBeEmptied(t *testing.T) {
 	require.NoError(t, err)
 	q, err = f.twin(client).DeclareQueue(f.ctx, config) // a worker can start
 	require.NoError(t, err)
-	require.NoError(t, errorOf(f.DeclareExchange(f.ctx, Definition{Name: "events", Type: Fanout, Queues: []string{"work"}})))
+	require.NoError(t, errorOf(f.DeclareExchange(f.ctx, ExchangeConfig{Name: "events", Type: Fanout, Queues: []string{"work"}})))
 	d := f.receiveOne(q)
 	require.NoError(t, q.Extend(f.ctx, time.Hour, d.Receipt))
 	require.NoError(t, q.Release(f.ctx, 0, d.Receipt))

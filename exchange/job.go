@@ -50,9 +50,9 @@ func (s *shift[T]) attempt(d Delivery, until time.Time, timeout time.Duration) (
 	// A handler that outlives Run must not keep its message from other workers.
 	defer context.AfterFunc(s.settling, keeper.Stop)()
 
-	if s.config.Timeout > 0 {
+	if s.cfg.Timeout > 0 {
 		var stop context.CancelFunc
-		ctx, stop = context.WithTimeout(ctx, s.config.Timeout)
+		ctx, stop = context.WithTimeout(ctx, s.cfg.Timeout)
 		defer stop()
 	}
 	job := &Job[T]{Delivery: d}
@@ -63,13 +63,13 @@ func (s *shift[T]) attempt(d Delivery, until time.Time, timeout time.Duration) (
 		return err
 	}
 	defer guard.Recover(&err)
-	return s.config.Handler(ctx, job)
+	return s.cfg.Handler(ctx, job)
 }
 
 func (s *shift[T]) decode(ctx context.Context, job *Job[T]) (err error) {
 	defer guard.Recover(&err)
 	record := sluice.Record{Position: sluice.Position{Topic: s.queue.name}, Value: job.Body, Headers: job.Headers}
-	return s.config.Codec.Decode(ctx, &record, &job.Value)
+	return s.cfg.Codec.Decode(ctx, &record, &job.Value)
 }
 
 // judge turns a job's result into the call to Redis that settles it.

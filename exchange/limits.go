@@ -11,8 +11,8 @@ import (
 const (
 	// MaxMessageBytes is the most that a message's ID, headers and body may add up to.
 	MaxMessageBytes = 4 << 20
-	// MaxBatch is the most messages or receipts in one call.
-	MaxBatch = 10_000
+	// MaxPerCall is the most messages or receipts in one call.
+	MaxPerCall = 10_000
 	// MaxDuration is the longest read timeout, extension or delay.
 	MaxDuration = 366 * 24 * time.Hour
 

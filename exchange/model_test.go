@@ -76,7 +76,7 @@ func (suite) AQueueAgreesWithANaiveModel(t *testing.T, outer *fixture) {
 			ReadTimeout: hours(draw("timeout", 1, 2)), MaxBatch: draw("batch", 1, 4),
 			MaxLength: 6 * draw("length", 0, 1), MaxDeliveries: draw("limit", 0, 3),
 		}}
-		dead := f.queue(QueueConfig{Name: "dead", MaxBatch: MaxBatch})
+		dead := f.queue(QueueConfig{Name: "dead", MaxBatch: MaxPerCall})
 		if model.config.MaxDeliveries > 0 {
 			model.config.DeadQueue = "dead"
 		}

@@ -43,7 +43,7 @@ func (c QueueConfig) resolve() (QueueConfig, error) {
 	err := cmp.Or(
 		checkName("QueueConfig.Name", c.Name),
 		checkRange("QueueConfig.ReadTimeout", c.ReadTimeout, 0, MaxDuration),
-		checkRange("QueueConfig.MaxBatch", c.MaxBatch, 0, MaxBatch),
+		checkRange("QueueConfig.MaxBatch", c.MaxBatch, 0, MaxPerCall),
 		checkRange("QueueConfig.MaxLength", c.MaxLength, 0, math.MaxInt32),
 		checkRange("QueueConfig.MaxDeliveries", c.MaxDeliveries, 0, maxDeliveries),
 	)
@@ -82,23 +82,23 @@ func (b *Broker) Queue(name string) *Queue {
 }
 
 // CreateQueue creates a queue, or returns [ErrExists].
-func (b *Broker) CreateQueue(ctx context.Context, config QueueConfig) (*Queue, error) {
-	config, err := config.resolve()
+func (b *Broker) CreateQueue(ctx context.Context, cfg QueueConfig) (*Queue, error) {
+	cfg, err := cfg.resolve()
 	if err != nil {
 		return nil, err
 	}
-	q := b.Queue(config.Name)
+	q := b.Queue(cfg.Name)
 	status, _, err := b.run(ctx, createQueueScript, []string{q.keys[0], b.key("queues"), b.key("uses")}, []string{
-		config.Name, milliseconds(config.ReadTimeout), strconv.Itoa(config.MaxBatch), strconv.Itoa(config.MaxLength),
-		strconv.Itoa(config.MaxDeliveries), config.DeadQueue, strconv.Itoa(maxNames),
+		cfg.Name, milliseconds(cfg.ReadTimeout), strconv.Itoa(cfg.MaxBatch), strconv.Itoa(cfg.MaxLength),
+		strconv.Itoa(cfg.MaxDeliveries), cfg.DeadQueue, strconv.Itoa(maxNames),
 	})
 	switch status {
 	case statusOK:
 		return q, nil
 	case statusExists:
-		err = refuse(ErrExists, "queue %q already exists", config.Name)
+		err = refuse(ErrExists, "queue %q already exists", cfg.Name)
 	case statusNoQueue:
-		err = refuse(ErrNoQueue, "QueueConfig.DeadQueue %q does not exist", config.DeadQueue)
+		err = refuse(ErrNoQueue, "QueueConfig.DeadQueue %q does not exist", cfg.DeadQueue)
 	case statusTooMany:
 		err = refuse(ErrInvalid, "the namespace has %d queues, which is the limit", maxNames)
 	}
@@ -108,8 +108,8 @@ func (b *Broker) CreateQueue(ctx context.Context, config QueueConfig) (*Queue, e
 // DeclareQueue creates a queue unless it exists, so every process that uses it
 // may call this as it starts. If the queue exists with other settings, it
 // returns [ErrExists] and names the first that differs.
-func (b *Broker) DeclareQueue(ctx context.Context, config QueueConfig) (*Queue, error) {
-	want, err := config.resolve()
+func (b *Broker) DeclareQueue(ctx context.Context, cfg QueueConfig) (*Queue, error) {
+	want, err := cfg.resolve()
 	if err != nil {
 		return nil, err
 	}

@@ -72,7 +72,7 @@ func (suite) BadSettingsAreRefusedByName(t *testing.T, f *fixture) {
 		`Name "a\nb"`:                     {Name: "a\nb"},
 		`Name "\xff"`:                     {Name: "\xff"},
 		"ReadTimeout is -1s":              {Name: "q", ReadTimeout: -time.Second},
-		"MaxBatch is 10001":               {Name: "q", MaxBatch: MaxBatch + 1},
+		"MaxBatch is 10001":               {Name: "q", MaxBatch: MaxPerCall + 1},
 		"MaxLength is -1":                 {Name: "q", MaxLength: -1},
 		"MaxDeliveries needs a DeadQueue": {Name: "q", MaxDeliveries: 3},
 		`DeadQueue "q" is the queue`:      {Name: "q", DeadQueue: "q"},
@@ -94,7 +94,7 @@ func (suite) OddNamesGiveAClearErrorOrCorrectKeys(t *testing.T, f *fixture) {
 	for _, name := range names {
 		f.queue(QueueConfig{Name: name})
 	}
-	x, err := f.CreateExchange(f.ctx, Definition{Name: "{x}", Type: ByID, Queues: names})
+	x, err := f.CreateExchange(f.ctx, ExchangeConfig{Name: "{x}", Type: ByID, Queues: names})
 	require.NoError(t, err)
 	require.NoError(t, errorOf(x.Publish(f.ctx, messages(names...)...)))
 	for _, name := range names {
@@ -141,9 +141,9 @@ func (suite) CallsPastALimitAreRefusedWhole(t *testing.T, f *fixture) {
 	for text, err := range map[string]error{
 		"4194305 bytes":        q.Send(f.ctx, Message{}, tooLarge),
 		"71303168 bytes":       q.Send(f.ctx, many...),
-		"10001 messages":       q.Send(f.ctx, make([]Message, MaxBatch+1)...),
+		"10001 messages":       q.Send(f.ctx, make([]Message, MaxPerCall+1)...),
 		"Message.Delay is -1s": q.Send(f.ctx, Message{}, Message{Delay: -time.Second}),
-		"10001 receipts":       q.Delete(f.ctx, make([]Receipt, MaxBatch+1)...),
+		"10001 receipts":       q.Delete(f.ctx, make([]Receipt, MaxPerCall+1)...),
 		"extension is 0s":      q.Extend(f.ctx, 0, "r"),
 		"delay is -1s":         q.Release(f.ctx, -time.Second, "r"),
 		"Max is -1":            errorOf(q.Receive(f.ctx, ReceiveOptions{Max: -1})),

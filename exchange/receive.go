@@ -30,7 +30,7 @@ func (q *Queue) Receive(ctx context.Context, options ReceiveOptions) ([]Delivery
 	); err != nil {
 		return nil, err
 	}
-	most := cmp.Or(options.Max, MaxBatch)
+	most := cmp.Or(options.Max, MaxPerCall)
 	deliveries, err := q.receive(ctx, most)
 	if err != nil || len(deliveries) > 0 || options.Wait == 0 {
 		return deliveries, err
@@ -61,7 +61,7 @@ func (q *Queue) Receive(ctx context.Context, options ReceiveOptions) ([]Delivery
 
 // receive does not wait.
 func (q *Queue) receive(ctx context.Context, most int) ([]Delivery, error) {
-	if most < smallCount || most == MaxBatch { // the queue's own limit is usually small
+	if most < smallCount || most == MaxPerCall { // the queue's own limit is usually small
 		c := &call{kind: receiving, most: most}
 		if err := q.broker.small.do(ctx, q, c); err != nil {
 			return nil, err

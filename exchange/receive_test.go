@@ -85,7 +85,7 @@ func (suite) OneExpiredMessageBehindAThousandLiveOnesComesAgain(t *testing.T, f 
 }
 
 func (suite) TenThousandExpireTogetherAndEachCallSweepsAThousand(t *testing.T, f *fixture) {
-	q := f.queue(QueueConfig{MaxBatch: MaxBatch})
+	q := f.queue(QueueConfig{MaxBatch: MaxPerCall})
 	f.send(q, numbers(10_000)...)
 	require.Equal(t, numbers(10_000), bodies(f.receive(q)))
 	f.pass(time.Hour, q)

@@ -27,7 +27,7 @@ func (suite) ADeadMessageSaysWhereAndWhyItDied(t *testing.T, f *fixture) {
 }
 
 func (suite) ALiveMessageBehindManySpentOnesIsReceived(t *testing.T, f *fixture) {
-	q, dead := f.withDead(QueueConfig{MaxBatch: MaxBatch, MaxDeliveries: 1})
+	q, dead := f.withDead(QueueConfig{MaxBatch: MaxPerCall, MaxDeliveries: 1})
 	f.send(q, numbers(1100)...)
 	f.receive(q)
 	require.NoError(t, q.Send(f.ctx, Message{ID: "live", Delay: time.Hour}))

@@ -82,8 +82,8 @@ type parcel struct {
 // seal encodes messages that will each be stored the given number of times,
 // unless that is past a limit.
 func seal(messages []Message, times int) (p parcel, err error) {
-	if len(messages) > MaxBatch {
-		return p, refuse(ErrInvalid, "%d messages are more than the limit of %d in one call", len(messages), MaxBatch)
+	if len(messages) > MaxPerCall {
+		return p, refuse(ErrInvalid, "%d messages are more than the limit of %d in one call", len(messages), MaxPerCall)
 	}
 	if copies := len(messages) * times; copies > maxCopies {
 		return p, refuse(ErrInvalid, "%d copies are more than the limit of %d in one call", copies, maxCopies)

@@ -109,7 +109,7 @@ func (q *Queue) release(ctx context.Context, v verdict, delay time.Duration, rea
 
 // handBack undoes deliveries that were not used. One that has timed out is back already.
 func (q *Queue) handBack(ctx context.Context, receipts []Receipt) error {
-	for chunk := range slices.Chunk(receipts, MaxBatch) {
+	for chunk := range slices.Chunk(receipts, MaxPerCall) {
 		if _, err := q.release(ctx, refund, 0, "", chunk...); err != nil && !errors.Is(err, ErrStaleReceipt) {
 			return err
 		}
@@ -127,8 +127,8 @@ func receipts(deliveries []Delivery) []Receipt {
 
 // withReceipts returns a script's arguments followed by the receipts.
 func withReceipts(receipts []Receipt, first ...string) ([]string, error) {
-	if len(receipts) > MaxBatch {
-		return nil, refuse(ErrInvalid, "%d receipts are more than the limit of %d in one call", len(receipts), MaxBatch)
+	if len(receipts) > MaxPerCall {
+		return nil, refuse(ErrInvalid, "%d receipts are more than the limit of %d in one call", len(receipts), MaxPerCall)
 	}
 	args := append(make([]string, 0, len(first)+len(receipts)), first...)
 	for _, receipt := range receipts {

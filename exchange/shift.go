@@ -55,7 +55,7 @@ func (s *shift[T]) receive(ctx context.Context) error {
 func (s *shift[T]) admit(ctx context.Context) (room int, probe bool) {
 	for ctx.Err() == nil {
 		s.mu.Lock()
-		room, probe = s.config.Concurrency-s.running, s.outage.Cause() != nil
+		room, probe = s.cfg.Concurrency-s.running, s.outage.Cause() != nil
 		probeAt := s.outage.ProbeAt()
 		s.mu.Unlock()
 

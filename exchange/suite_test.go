@@ -133,12 +133,12 @@ func (f *fixture) queue(config QueueConfig) *Queue {
 // withDead creates a queue and its dead queue.
 func (f *fixture) withDead(config QueueConfig) (q, dead *Queue) {
 	config.DeadQueue = "dead"
-	dead = f.queue(QueueConfig{Name: "dead", MaxBatch: MaxBatch})
+	dead = f.queue(QueueConfig{Name: "dead", MaxBatch: MaxPerCall})
 	return f.queue(config), dead
 }
 
 func (f *fixture) exchange(kind Type, queues ...string) *Exchange {
-	x, err := f.CreateExchange(f.ctx, Definition{Name: "events", Type: kind, Queues: queues})
+	x, err := f.CreateExchange(f.ctx, ExchangeConfig{Name: "events", Type: kind, Queues: queues})
 	require.NoError(f.t, err)
 	return x
 }

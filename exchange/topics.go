@@ -15,24 +15,32 @@ type Topics[T any] struct {
 	routes   routes
 }
 
+// TopicsConfig configures a [Topics]. Both fields are required.
+type TopicsConfig struct {
+	// Type is the routing rule.
+	Type Type
+	// Topics are the bound topics. A repeat counts once.
+	Topics []string
+}
+
 // NewTopics binds the topics to an exchange that writes through p, which the
 // caller owns.
-func NewTopics[T any](p *producer.Transactional[T], kind Type, topics ...string) (*Topics[T], error) {
+func NewTopics[T any](p *producer.Transactional[T], cfg TopicsConfig) (*Topics[T], error) {
 	if p == nil {
 		return nil, refuse(ErrInvalid, "the transactional producer is nil")
 	}
-	if err := kind.check("the exchange's type"); err != nil {
+	if err := cfg.Type.check("TopicsConfig.Type"); err != nil {
 		return nil, err
 	}
-	if len(topics) == 0 {
-		return nil, refuse(ErrInvalid, "there are no topics to bind")
+	if len(cfg.Topics) == 0 {
+		return nil, refuse(ErrInvalid, "TopicsConfig.Topics is empty")
 	}
-	for _, topic := range topics {
+	for _, topic := range cfg.Topics {
 		if err := kafka.CheckTopicName(topic); err != nil {
-			return nil, refuse(ErrInvalid, "binding a topic: %v", err)
+			return nil, refuse(ErrInvalid, "TopicsConfig.Topics: %v", err)
 		}
 	}
-	return &Topics[T]{p, newRoutes(kind, topics)}, nil
+	return &Topics[T]{p, newRoutes(cfg.Type, cfg.Topics)}, nil
 }
 
 // Publish routes the messages as [Exchange.Publish] does, and writes every copy

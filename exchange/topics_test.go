@@ -21,9 +21,9 @@ func TestTopicsRouteAsQueuesDoInOneTransaction(t *testing.T) {
 	p, err := producer.NewTransactional(env.Kafka, env.Name("exchange"), producer.Config[[]byte]{Codec: codec.Bytes()})
 	require.NoError(t, err)
 	defer p.Close(context.Background())
-	fanout, err := NewTopics(p, Fanout, a, b, a)
+	fanout, err := NewTopics(p, TopicsConfig{Fanout, []string{a, b, a}})
 	require.NoError(t, err)
-	byID, err := NewTopics(p, ByID, a, b)
+	byID, err := NewTopics(p, TopicsConfig{ByID, []string{a, b}})
 	require.NoError(t, err)
 	to := func(id, value string) producer.Message[[]byte] {
 		return producer.Message[[]byte]{ID: id, Value: []byte(value)}
@@ -55,7 +55,7 @@ func TestTopicsRouteAsQueuesDoInOneTransaction(t *testing.T) {
 	require.Equal(t, []string{"both event-1", "a1"}, show(testkit.Read(t, env, a, 2)))
 	require.Equal(t, []string{"both event-1", "b1", "b2"}, show(testkit.Read(t, env, b, 3)))
 
-	requireRefusal(t, errorOf(NewTopics(p, "TOPIC", a)), ErrInvalid, "type")
-	requireRefusal(t, errorOf(NewTopics(p, Fanout)), ErrInvalid, "no topics")
-	requireRefusal(t, errorOf(NewTopics(p, Fanout, "a b")), ErrInvalid, "a b")
+	requireRefusal(t, errorOf(NewTopics(p, TopicsConfig{"TOPIC", []string{a}})), ErrInvalid, "TopicsConfig.Type")
+	requireRefusal(t, errorOf(NewTopics(p, TopicsConfig{Type: Fanout})), ErrInvalid, "TopicsConfig.Topics is empty")
+	requireRefusal(t, errorOf(NewTopics(p, TopicsConfig{Fanout, []string{"a b"}})), ErrInvalid, "a b")
 }

@@ -55,37 +55,37 @@ type WorkerConfig[T any] struct {
 // workers, in any number of processes, may share a queue.
 type Worker[T any] struct {
 	queue   *Queue
-	config  WorkerConfig[T]
+	cfg     WorkerConfig[T]
 	backoff backoff.Policy
 	logger  *slog.Logger
 }
 
 // NewWorker checks the config. Nothing happens until [Worker.Run].
-func NewWorker[T any](queue *Queue, config WorkerConfig[T]) (*Worker[T], error) {
+func NewWorker[T any](queue *Queue, cfg WorkerConfig[T]) (*Worker[T], error) {
 	switch {
 	case queue == nil:
 		return nil, refuse(ErrInvalid, "the worker's queue is nil")
-	case config.Handler == nil:
+	case cfg.Handler == nil:
 		return nil, refuse(ErrInvalid, "WorkerConfig.Handler is required")
-	case config.Codec == nil:
+	case cfg.Codec == nil:
 		return nil, refuse(ErrInvalid, "WorkerConfig.Codec is required")
 	}
-	config.Concurrency = cmp.Or(config.Concurrency, 10)
-	config.DrainTimeout = cmp.Or(config.DrainTimeout, 20*time.Second)
+	cfg.Concurrency = cmp.Or(cfg.Concurrency, 10)
+	cfg.DrainTimeout = cmp.Or(cfg.DrainTimeout, 20*time.Second)
 	var policy backoff.Policy
-	policy.Max = cmp.Or(config.MaxBackoff, max(config.MinBackoff, 10*time.Second))
-	policy.Min = cmp.Or(config.MinBackoff, min(policy.Max, 100*time.Millisecond))
+	policy.Max = cmp.Or(cfg.MaxBackoff, max(cfg.MinBackoff, 10*time.Second))
+	policy.Min = cmp.Or(cfg.MinBackoff, min(policy.Max, 100*time.Millisecond))
 	if err := cmp.Or(
 		queue.invalid,
-		checkRange("WorkerConfig.Concurrency", config.Concurrency, 0, math.MaxInt32),
-		checkRange("WorkerConfig.Timeout", config.Timeout, 0, MaxDuration),
-		checkRange("WorkerConfig.DrainTimeout", config.DrainTimeout, 0, MaxDuration),
-		checkRange("WorkerConfig.MaxBackoff", config.MaxBackoff, 0, MaxDuration),
+		checkRange("WorkerConfig.Concurrency", cfg.Concurrency, 0, math.MaxInt32),
+		checkRange("WorkerConfig.Timeout", cfg.Timeout, 0, MaxDuration),
+		checkRange("WorkerConfig.DrainTimeout", cfg.DrainTimeout, 0, MaxDuration),
+		checkRange("WorkerConfig.MaxBackoff", cfg.MaxBackoff, 0, MaxDuration),
 		checkRange("WorkerConfig.MinBackoff", policy.Min, 0, min(policy.Max, MaxDuration)),
 	); err != nil {
 		return nil, err
 	}
-	return &Worker[T]{queue, config, policy, cmp.Or(config.Logger, queue.broker.logger).With("queue", queue.name)}, nil
+	return &Worker[T]{queue, cfg, policy, cmp.Or(cfg.Logger, queue.broker.logger).With("queue", queue.name)}, nil
 }
 
 // cancelGrace is how long cancelled handlers have to return and hand back their messages.
@@ -114,7 +114,7 @@ func (w *Worker[T]) Run(ctx context.Context) error {
 	clock.Go(func() {
 		defer abandon()
 		<-intake.Done()
-		_ = backoff.Sleep(s.settling, w.config.DrainTimeout) // cut short when Run returns
+		_ = backoff.Sleep(s.settling, w.cfg.DrainTimeout) // cut short when Run returns
 		cancelHandlers(errDrainTimeout)
 		_ = backoff.Sleep(s.settling, cancelGrace)
 	})

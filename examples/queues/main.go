@@ -200,7 +200,7 @@ func (d demo) declare(ctx context.Context, name string, kind exchange.Type, queu
 			return nil, err
 		}
 	}
-	return d.broker.DeclareExchange(ctx, exchange.Definition{Name: name, Type: kind, Queues: queues})
+	return d.broker.DeclareExchange(ctx, exchange.ExchangeConfig{Name: name, Type: kind, Queues: queues})
 }
 
 // read prints and deletes a batch from each queue.

@@ -14,14 +14,14 @@ func (h *Handler) admit(w http.ResponseWriter, r *http.Request) error {
 	if crossOrigin(r) {
 		return &failure{http.StatusForbidden, "requests from web pages of other origins are refused"}
 	}
-	if h.config.Token == "" {
+	if h.cfg.Token == "" {
 		if !h.knownHost(r.Host) {
 			return &failure{http.StatusForbidden, "this host name is not allowed: call the server by its IP address, or give it a token or this name"}
 		}
 		return nil
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(strings.TrimSpace(token)), []byte(h.config.Token)) != 1 {
+	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(strings.TrimSpace(token)), []byte(h.cfg.Token)) != 1 {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		return &failure{http.StatusUnauthorized, "the bearer token is missing or wrong"}
 	}
@@ -48,5 +48,5 @@ func (h *Handler) knownHost(hostPort string) bool {
 	host := (&url.URL{Host: hostPort}).Hostname()
 	_, err := netip.ParseAddr(host)
 	matches := func(name string) bool { return strings.EqualFold(name, host) }
-	return err == nil || matches("localhost") || slices.ContainsFunc(h.config.Hosts, matches)
+	return err == nil || matches("localhost") || slices.ContainsFunc(h.cfg.Hosts, matches)
 }

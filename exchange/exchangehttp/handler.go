@@ -49,30 +49,30 @@ type Config struct {
 // Handler is the API. It is safe for concurrent use.
 type Handler struct {
 	broker *namespace
-	config Config
+	cfg    Config
 }
 
 // New checks the config and returns a Handler for the broker's namespace.
-func New(broker *exchange.Broker, config Config) (*Handler, error) {
+func New(broker *exchange.Broker, cfg Config) (*Handler, error) {
 	switch {
 	case broker == nil:
 		return nil, errors.New("exchangehttp: the broker is nil")
-	case strings.ContainsFunc(config.Token, func(r rune) bool { return r <= ' ' || r > '~' }):
+	case strings.ContainsFunc(cfg.Token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return nil, errors.New("exchangehttp: Config.Token must be printable ASCII without spaces or line ends")
-	case config.MaxBodyBytes < 0:
+	case cfg.MaxBodyBytes < 0:
 		return nil, errors.New("exchangehttp: Config.MaxBodyBytes is negative")
-	case config.Timeout < 0:
+	case cfg.Timeout < 0:
 		return nil, errors.New("exchangehttp: Config.Timeout is negative")
 	}
-	for _, host := range config.Hosts {
+	for _, host := range cfg.Hosts {
 		if host == "" || strings.ContainsAny(host, ":/ ") {
 			return nil, fmt.Errorf("exchangehttp: Config.Hosts holds %q, which is not a host name without a port", host)
 		}
 	}
-	config.MaxBodyBytes = cmp.Or(config.MaxBodyBytes, 8<<20)
-	config.Timeout = cmp.Or(config.Timeout, 5*time.Second)
-	config.Logger = cmp.Or(config.Logger, slog.Default())
-	return &Handler{&namespace{Broker: broker}, config}, nil
+	cfg.MaxBodyBytes = cmp.Or(cfg.MaxBodyBytes, 8<<20)
+	cfg.Timeout = cmp.Or(cfg.Timeout, 5*time.Second)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	return &Handler{&namespace{Broker: broker}, cfg}, nil
 }
 
 // ServeHTTP answers one request.
@@ -103,11 +103,11 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Allow", route.method)
 		return &failure{http.StatusMethodNotAllowed, "this route takes " + route.method}
 	}
-	body, err := readBody(w, r, h.config.MaxBodyBytes)
+	body, err := readBody(w, r, h.cfg.MaxBodyBytes)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), h.config.Timeout)
+	ctx, cancel := context.WithTimeout(r.Context(), h.cfg.Timeout)
 	defer cancel()
 	return route.serve(ctx, w, request{h.broker, r.URL.RawQuery, body})
 }
@@ -136,7 +136,7 @@ var statuses = map[error]int{
 }
 
 // wireNames are the JSON names of the Go fields with which a refusal may begin.
-var wireNames = map[string]string{"QueueConfig.Name": "queueId", "Definition.Name": "id", "Definition.Type": "exchangeType"}
+var wireNames = map[string]string{"QueueConfig.Name": "queueId", "ExchangeConfig.Name": "id", "ExchangeConfig.Type": "exchangeType"}
 
 func (h *Handler) explain(r *http.Request, err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
@@ -149,7 +149,7 @@ func (h *Handler) explain(r *http.Request, err error) *failure {
 		}
 	}
 	if r.Context().Err() == nil {
-		h.config.Logger.ErrorContext(r.Context(), "request_failed", "route", r.URL.Path, "error", err)
+		h.cfg.Logger.ErrorContext(r.Context(), "request_failed", "route", r.URL.Path, "error", err)
 	}
 	if sluice.IsUnavailable(err) {
 		return &failure{http.StatusServiceUnavailable, "the queue store is unavailable; the request may or may not have taken effect"}

@@ -66,7 +66,7 @@ func newQueue(ctx context.Context, broker *namespace, in struct {
 	if err := cmp.Or(
 		required("queueId", in.QueueID),
 		requiredUpTo("readTimeout", in.ReadTimeout, int64(exchange.MaxDuration/time.Second)),
-		requiredUpTo("maxBatch", in.MaxBatch, exchange.MaxBatch),
+		requiredUpTo("maxBatch", in.MaxBatch, exchange.MaxPerCall),
 	); err != nil {
 		return "", err
 	}
@@ -87,8 +87,8 @@ func (list *messageList) convert() ([]exchange.Message, error) {
 	if err := required("messages", list); err != nil {
 		return nil, err
 	}
-	if len(*list) > exchange.MaxBatch {
-		return nil, badRequest("messages has %d elements, and the limit is %d", len(*list), exchange.MaxBatch)
+	if len(*list) > exchange.MaxPerCall {
+		return nil, badRequest("messages has %d elements, and the limit is %d", len(*list), exchange.MaxPerCall)
 	}
 	messages := make([]exchange.Message, len(*list))
 	for i, m := range *list {
@@ -158,7 +158,7 @@ func newExchange(ctx context.Context, broker *namespace, in struct {
 	if in.ExchangeID != nil && *in.ExchangeID != *id {
 		return "", badRequest("id and exchangeId differ")
 	}
-	_, err := broker.CreateExchange(ctx, exchange.Definition{Name: *id, Type: *in.Type, Queues: *in.QueueIDs})
+	_, err := broker.CreateExchange(ctx, exchange.ExchangeConfig{Name: *id, Type: *in.Type, Queues: *in.QueueIDs})
 	return newUUID(), err
 }
 
