@@ -62,7 +62,9 @@ type flight struct {
 	end       context.CancelFunc
 	abandoned bool // it ended unanswered; fixed once ctx is done
 
-	answered chan struct{} // closed once err and the calls' answers are set
+	// answered gets one token once err and the calls' answers are set, which each
+	// caller passes on. Woken all at once, they would contend for the same locks.
+	answered chan struct{}
 	err      error
 }
 
@@ -84,6 +86,7 @@ type lane struct {
 	waiting [kinds][]*flight // oldest first; none is empty
 	flying  [kinds]bool
 	last    kind        // that took off
+	size    int         // of that flight, and so probably of the next
 	free    int         // pilots on their way to takeOff
 	relief  *time.Timer // sends a pilot who does not wait for other kinds
 }
@@ -98,6 +101,7 @@ func (c *combiner) do(ctx context.Context, q *Queue, mine *call) error {
 	defer l.leave(f, mine)
 	select {
 	case <-f.answered:
+		f.answered <- struct{}{}
 		return f.err
 	case <-ctx.Done():
 		return redisError(ctx.Err())
@@ -114,7 +118,7 @@ func (c *combiner) join(ctx context.Context, q *Queue, mine *call) (*lane, *flig
 	}
 	waiting := l.waiting[mine.kind]
 	if len(waiting) == 0 || len(waiting[len(waiting)-1].calls) == mostCalls {
-		f := &flight{kind: mine.kind, answered: make(chan struct{})}
+		f := &flight{kind: mine.kind, answered: make(chan struct{}, 1), calls: make([]*call, 0, l.size)}
 		f.ctx, f.end = context.WithCancel(context.WithoutCancel(ctx))
 		waiting = append(waiting, f)
 		l.waiting[mine.kind] = waiting
@@ -209,7 +213,7 @@ func (l *lane) pilot(urgent bool) {
 		began := time.Now()
 		f.err = l.serve[f.kind](l.queue, f.ctx, f.calls)
 		urgent = time.Since(began) >= patience
-		close(f.answered)
+		f.answered <- struct{}{}
 		if <-f.ctx.Done(); f.abandoned {
 			return
 		}
@@ -228,6 +232,7 @@ func (l *lane) takeOff(urgent bool) *flight {
 	l.cancelRelief()
 	f := l.waiting[k][0]
 	l.waiting[k] = slices.Delete(l.waiting[k], 0, 1)
-	l.flying[k], l.last, f.aboard = true, k, len(f.calls)
+	f.aboard = len(f.calls)
+	l.flying[k], l.last, l.size = true, k, f.aboard
 	return f
 }

@@ -103,11 +103,15 @@ func texts[S ~string](r reply) []S {
 
 // run runs a script and splits its reply into the status and the rest.
 func (b *Broker) run(ctx context.Context, script *rueidis.Lua, keys, args []string) (status, reply, error) {
-	elements, err := script.Exec(ctx, b.client, keys, args).ToArray()
+	answer, err := script.Exec(ctx, b.client, keys, args).ToMessage()
 	if err != nil {
 		return "", nil, redisError(err)
 	}
-	return status(reply(elements).text(0)), elements[1:], nil
+	r := reply{answer}
+	if answer.IsArray() {
+		r = r.list(0)
+	}
+	return status(r.text(0)), r[1:], nil
 }
 
 // read runs a reading command on each key.

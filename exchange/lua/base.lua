@@ -1,6 +1,7 @@
 -- What every script starts with. docs/queues.md describes the keys.
 --
 -- A script replies {'ok', ...}, or {refusal, subject} before it has written anything.
+-- A bare 'ok' is {'ok'}, and costs Redis less.
 -- A queue takes five KEYS in a row, in this order; a script may be given just the first few.
 local HASH, HELD, READY, WAITING, BELL = 1, 2, 3, 4, 5
 local NEVER = 99999999999999
@@ -10,6 +11,11 @@ local call, sub, format = redis.call, string.sub, string.format
 local function now()
   local time = call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- list returns an empty array with room for n elements, which is cheaper than one that grows.
+local function list(n)
+  return {unpack({}, 1, math.min(n, 2000))}
 end
 
 -- spread is call(command, key, unpack(args)) for more arguments than Lua can

@@ -19,10 +19,10 @@ local first, last = find_run()
 if first then
   call('ZREMRANGEBYRANK', KEYS[HELD], first, last)
   forget(ARGV)
-  return {'ok', {}}
+  return 'ok'
 end
 
 local live, stale = redeem(1, time)
 if #live == 0 and call('EXISTS', KEYS[HASH]) == 0 then return {'no queue'} end
 remove(live)
-return {'ok', stale}
+return #stale == 0 and 'ok' or {'ok', stale}

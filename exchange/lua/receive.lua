@@ -90,18 +90,17 @@ if #sequences == 0 then
 end
 
 local deadline, first = format('%d', time + timeout), ARGV[3] .. '-8000-8001-'
-local values, held, size = spread('HMGET', KEYS[HASH], sequences), {}, 2 * #sequences
+local values, held, h = spread('HMGET', KEYS[HASH], sequences), list(2 * #sequences), 0
 local receipts = sequences -- overwritten one by one
 -- Redis searches a small sorted set from its start, so the youngest is added first.
-for i = 1, size do held[i] = deadline end
-for i = 1, #sequences do
+for i = #sequences, 1, -1 do
   local prefix = first
   if deliveries[i] then
     local count = math.min(deliveries[i], 0xffffff)
     prefix = format('%s-8%03x-8%03x-', ARGV[3], math.floor(count / 0x1000), count % 0x1000)
   end
   local receipt = prefix .. sequences[i]
-  receipts[i], held[size + 2 - 2 * i] = receipt, receipt
+  receipts[i], held[h + 1], held[h + 2], h = receipt, deadline, receipt, h + 2
 end
 spread('ZADD', KEYS[HELD], held)
 if time + timeout < due then call('HSET', KEYS[HASH], 'due', deadline) end

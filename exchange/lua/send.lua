@@ -29,4 +29,4 @@ end
 for i = 1, count do
   append(queues[i], ARGV, queues[i].from, queues[i].to, delays)
 end
-return {'ok'}
+return 'ok'

@@ -38,7 +38,8 @@ end
 -- append stores values[first..last] as new messages. If there are delays,
 -- delays[i] is that of values[i] in milliseconds.
 local function append(q, values, first, last, delays)
-  local fields, ready, waiting = {'last', ''}, {}, {}
+  local count = last - first + 1
+  local fields, ready, waiting = list(2 * count + 4), list(count), {}
   local number, largest, due, time = q.last, q.largest, NEVER, delays and now()
   local f, r = 2, 0
   for i = first, last do
@@ -55,7 +56,7 @@ local function append(q, values, first, last, delays)
       ready[r] = sequence
     end
   end
-  fields[2] = format('%d', number)
+  fields[1], fields[2] = 'last', format('%d', number)
   if largest > q.largest then fields[f + 1], fields[f + 2] = 'largest', largest end
   spread('HSET', KEYS[q.at + HASH], fields)
   spread('RPUSH', KEYS[q.at + READY], ready)
