@@ -213,7 +213,8 @@ func TestQueuesOutlastAClusterFailover(t *testing.T) {
 	f.awaitListener(t, awaited)
 	f.send(q, "held", "ready")
 	held := f.receiveOne(q)
-	require.NoError(t, replica.AwaitReply(f.ctx, q.keys[1], "KEYS", "*"), "the last write reaches the replica")
+	f.queue(QueueConfig{Name: "marker"})
+	require.NoError(t, replica.AwaitReply(f.ctx, "marker", "KEYS", "*"), "the last write reaches the replica")
 
 	primary.Kill()
 	f.awaitStats(t, q, Stats{Ready: 1, InFlight: 1})

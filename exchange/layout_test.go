@@ -21,13 +21,15 @@ import (
 func TestTheStoredLayoutIsVersion1(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, sluicetest.New(t).Redis)
-	q, _ := f.withDead(QueueConfig{MaxBatch: 3, MaxLength: 100})
+	q, dead := f.withDead(QueueConfig{MaxBatch: 3, MaxLength: 100})
 	require.NoError(t, errorOf(f.exchange(Fanout, "work").Publish(f.ctx, messages("dead", "released", "held")...)))
 	got := f.receive(q)
 	require.NoError(t, q.Reject(f.ctx, "why", got[0].Receipt))
 	require.NoError(t, errorOf(q.take(f.ctx, takeRequest{listen: true}, 1)))
 	require.NoError(t, q.Release(f.ctx, 0, got[1].Receipt))
 	require.NoError(t, q.Send(f.ctx, Message{Delay: time.Hour}, Message{ID: "id", Body: []byte{}, Headers: sluice.Headers{{Key: "k", Value: []byte("v")}}}))
+	f.send(dead, "bundled")
+	require.Len(t, f.receive(dead), 2)
 
 	keys, err := f.client.Do(f.ctx, f.client.B().Keys().Pattern("*"+f.namespace+"*").Build()).AsStrSlice()
 	require.NoError(t, err)
@@ -58,7 +60,7 @@ func TestTheStoredLayoutIsVersion1(t *testing.T) {
 	}
 	text := strings.ReplaceAll(dump.String(), f.namespace, "NAMESPACE")
 	text = regexp.MustCompile(`"[0-9a-f]{8}-[0-9a-f]{4}`).ReplaceAllString(text, `"NONCE`)
-	text = regexp.MustCompile(`"[1-9]\d{12}"`).ReplaceAllString(text, "TIME")
+	text = regexp.MustCompile(`"[1-9]\d{12}"|\b[1-9]\d{12}\b`).ReplaceAllString(text, "TIME")
 	want, err := os.ReadFile("testdata/layout-q1.txt")
 	require.NoError(t, err)
 	require.Equal(t, strings.ReplaceAll(string(want), "\r\n", "\n"), text)

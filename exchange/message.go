@@ -1,10 +1,15 @@
 package exchange
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"strconv"
 	"time"
+
+	"github.com/redis/rueidis"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/codec"
@@ -58,6 +63,26 @@ type Receipt string
 func (r Receipt) fields() (count int, sequence int64) {
 	high, _ := strconv.ParseInt(string(r[15:18]), 16, 16)
 	low, _ := strconv.ParseInt(string(r[20:23]), 16, 16)
-	sequence, _ = strconv.ParseInt(string(r[24:]), 16, 64)
+	sequence, _ = strconv.ParseInt(string(r[sequenceAt:]), 16, 64)
 	return int(high<<12 | low), sequence
+}
+
+const receiptBytes, sequenceAt = 36, 24
+
+// series returns first and the receipts that differ from it only by having the
+// next sequence numbers, n in all. It returns nil if first is not a receipt's length.
+func series(first string, n int) []string {
+	if len(first) != receiptBytes {
+		return nil
+	}
+	all, text := make([]string, n), bytes.Repeat([]byte(first), n)
+	number, _ := strconv.ParseUint(first[sequenceAt:], 16, 48) // if it is no number, the series will not start with first
+	for i := range all {
+		receipt := text[i*receiptBytes:][:receiptBytes]
+		var sequence [8]byte
+		binary.BigEndian.PutUint64(sequence[:], number+uint64(i))
+		hex.Encode(receipt[sequenceAt:], sequence[2:])
+		all[i] = rueidis.BinaryString(receipt)
+	}
+	return all
 }

@@ -83,9 +83,13 @@ func (suite) AQueueAgreesWithANaiveModel(t *testing.T, outer *fixture) {
 		q := f.queue(model.config)
 
 		sent, issued := 0, []Receipt{"never issued"}
-		// settle applies a call to some recent receipts, and its effect to the model.
+		var batches [][]Receipt
+		// settle applies a call to some recent receipts or a recent batch, and its effect to the model.
 		settle := func(call func(...Receipt) error, effect func(*naiveMessage)) {
 			chosen := rapid.SliceOfNDistinct(rapid.SampledFrom(issued[max(0, len(issued)-5):]), 1, 3, rapid.ID).Draw(t, "receipts")
+			if len(batches) > 0 && rapid.Bool().Draw(t, "whole") {
+				chosen = rapid.SampledFrom(batches[max(0, len(batches)-2):]).Draw(t, "batch")
+			}
 			var stale []Receipt
 			for _, r := range chosen {
 				if i := slices.IndexFunc(model.messages, func(m *naiveMessage) bool { return m.receipt == r && m.visibleAt > model.now }); i >= 0 {
@@ -109,6 +113,9 @@ func (suite) AQueueAgreesWithANaiveModel(t *testing.T, outer *fixture) {
 			for i, m := range want {
 				require.Equal(t, fmt.Sprintf("%s#%d", m.body, m.count), counted(got)[i])
 				m.receipt, issued = got[i].Receipt, append(issued, got[i].Receipt)
+			}
+			if len(got) > 0 {
+				batches = append(batches, receipts(got))
 			}
 		}
 		t.Repeat(map[string]func(*rapid.T){

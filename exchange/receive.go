@@ -93,6 +93,7 @@ func (q *Queue) receiveTogether(ctx context.Context, calls []*call) error {
 
 type takeRequest struct {
 	listen  bool          // if nothing is visible, have the bell rung when that changes
+	apart   bool          // they will not be deleted as one batch, so Redis should not hold them as one
 	timeout time.Duration // instead of the queue's read timeout
 }
 
@@ -113,7 +114,10 @@ const longestIdle = 5 * time.Second
 
 // take receives without waiting, for callers that each want at most some number.
 func (q *Queue) take(ctx context.Context, request takeRequest, most ...int) (got taken, err error) {
-	args := append(make([]string, 0, 7), "", q.name, nonce(), "", "")
+	args := append(make([]string, 0, 8), "", q.name, nonce(), "", "", "bundle")
+	if request.apart {
+		args[5] = ""
+	}
 	if request.listen {
 		args[3] = "listen"
 	}
@@ -137,8 +141,13 @@ func (q *Queue) take(ctx context.Context, request takeRequest, most ...int) (got
 			q.broker.logger.WarnContext(ctx, "dead_lettered",
 				"queue", q.name, "dead_queue", args[0], "messages", buried)
 		}
+		values := r.list(4)
+		receipts := series(r.text(3), len(values))
+		if receipts == nil {
+			receipts = texts[string](r.list(3))
+		}
 		got = taken{
-			deliveries: q.unpack(ctx, r.list(3), r.list(4)),
+			deliveries: q.unpack(ctx, receipts, values),
 			drained:    r.number(5) == 1,
 			batch:      int(r.number(1)),
 			timeout:    time.Duration(r.number(0)) * time.Millisecond,
@@ -158,10 +167,10 @@ func heldUntil(asked time.Time, timeout time.Duration) time.Time {
 
 // unpack leaves out a value that something else wrote. It stays in the queue,
 // where it times out like any message, and holds up no other.
-func (q *Queue) unpack(ctx context.Context, receipts, values reply) []Delivery {
+func (q *Queue) unpack(ctx context.Context, receipts []string, values reply) []Delivery {
 	deliveries := make([]Delivery, 0, len(values))
 	for i := range values {
-		d := Delivery{Receipt: Receipt(receipts.text(i))}
+		d := Delivery{Receipt: Receipt(receipts[i])}
 		d.Count, d.Sequence = d.Receipt.fields()
 		if stored, _ := values[i].AsBytes(); d.readEnvelope(stored) {
 			deliveries = append(deliveries, d)

@@ -23,7 +23,7 @@ func (q *Queue) Redrive(ctx context.Context) (moved int, err error) {
 	r := redrive{dead: q}
 	for left := stats.Ready; left > 0 && err == nil; {
 		var got taken
-		if got, err = q.take(ctx, takeRequest{timeout: redriveHold}, left); len(got.deliveries) == 0 {
+		if got, err = q.take(ctx, takeRequest{apart: true, timeout: redriveHold}, left); len(got.deliveries) == 0 {
 			break
 		}
 		left -= len(got.deliveries)

@@ -72,7 +72,7 @@ const (
 type reply []rueidis.RedisMessage
 
 func (r reply) text(i int) (s string) {
-	if i < len(r) {
+	if i < len(r) && !r[i].IsArray() {
 		s, _ = r[i].ToString()
 	}
 	return s

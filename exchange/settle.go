@@ -29,7 +29,14 @@ func (q *Queue) Delete(ctx context.Context, receipts ...Receipt) error {
 }
 
 func (q *Queue) delete(ctx context.Context, receipts []string) (stale []Receipt, err error) {
-	_, r, err := q.run(ctx, deleteScript, q.keys[:2], receipts)
+	args := append(append(make([]string, 0, 1+len(receipts)), ""), receipts...)
+	if slices.Equal(receipts, series(receipts[0], len(receipts))) {
+		args[0] = receipts[0]
+		for i, receipt := range receipts {
+			args[1+i] = receipt[sequenceAt:]
+		}
+	}
+	_, r, err := q.run(ctx, deleteScript, q.keys[:2], args)
 	return texts[Receipt](r.list(0)), err
 }
 

@@ -31,7 +31,7 @@ func (s *shift[T]) receive(ctx context.Context) error {
 			return nil
 		}
 		// Not under ctx: a receive that is cut short would strand what it took.
-		got, err := s.queue.take(s.settling, takeRequest{listen: true}, room)
+		got, err := s.queue.take(s.settling, takeRequest{listen: true, apart: true}, room)
 		if len(got.deliveries) > 0 {
 			err = s.start(ctx, got, probe)
 		} else if err == nil {

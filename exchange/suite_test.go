@@ -178,6 +178,11 @@ var passScript = rueidis.NewLuaScript(`
 for _, key in ipairs({KEYS[2], KEYS[4]}) do
   for _, member in ipairs(redis.call('ZRANGEBYSCORE', key, 1, '+inf')) do redis.call('ZINCRBY', key, -ARGV[1], member) end
 end
+local bundles = redis.call('HGET', KEYS[1], 'bundles')
+if bundles then
+  local earlier = string.gsub(bundles, '(%d+)\n', function(deadline) return string.format('%d\n', deadline - ARGV[1]) end)
+  redis.call('HSET', KEYS[1], 'bundles', earlier)
+end
 local due = redis.call('HGET', KEYS[1], 'due') + 0
 if due > 0 and due < 99999999999999 then redis.call('HINCRBY', KEYS[1], 'due', '-' .. ARGV[1]) end
 return 1`)

@@ -5,6 +5,10 @@
 -- A queue takes five KEYS in a row, in this order; a script may be given just the first few.
 local HASH, HELD, READY, WAITING, BELL = 1, 2, 3, 4, 5
 local NEVER = 99999999999999
+-- A batch that is deleted as it was received never needs an entry for each message.
+-- So it starts as a line of the hash's field 'bundles': its first receipt, the number
+-- of messages, whose sequences follow on, and their deadline. See unbundle.
+local BUNDLE = '(%S+) (%d+) (%d+)\n'
 local call, sub, format = redis.call, string.sub, string.format
 
 -- now is Redis time in milliseconds.

@@ -3,6 +3,7 @@
 --include receipt.lua
 local q, time = open(0), now()
 if not q then return {'no queue'} end
+unbundle()
 local live, stale = redeem(2, time)
 if #live > 0 then
   local deadline, held = time + ARGV[1], {}

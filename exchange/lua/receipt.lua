@@ -9,6 +9,22 @@ local function deliveries_of(receipt)
   return tonumber(sub(receipt, 16, 18) .. sub(receipt, 21, 23), 16)
 end
 
+-- unbundle gives each bundled message its own entry in HELD. It must come before any
+-- use of HELD by receipt or by deadline. A caller that has read the field passes it.
+local function unbundle(bundles)
+  bundles = bundles or call('HGET', KEYS[HASH], 'bundles') or ''
+  if bundles == '' then return end
+  local held, h = {}, 0
+  for first, count, deadline in string.gmatch(bundles, BUNDLE) do
+    local prefix, start = sub(first, 1, 24), tonumber(sequence_of(first), 16)
+    for number = start + count - 1, start, -1 do
+      held[h + 1], held[h + 2], h = deadline, format('%s%012x', prefix, number), h + 2
+    end
+  end
+  call('HDEL', KEYS[HASH], 'bundles') -- first, so that a full Redis allows the rest
+  spread('ZADD', KEYS[HELD], held)
+end
+
 -- redeem splits ARGV[first..] into the receipts whose timeout runs and the rest.
 local function redeem(first, time)
   local receipts = ARGV

@@ -1,29 +1,35 @@
 -- Hides the oldest visible messages and returns them.
 -- KEYS: the queue; once asked for, its dead queue.
 -- ARGV: the dead queue whose keys were given, or ''; the queue's name; a nonce;
--- 'listen' or ''; a timeout to use instead of the queue's, or ''; pairs of a number
--- of callers and the most messages that each takes.
+-- 'listen' or ''; a timeout to use instead of the queue's, or ''; 'bundle' or '';
+-- pairs of a number of callers and the most messages that each takes.
 -- Reply: timeout, batch, number buried, receipts, values, and 1 if no more are visible;
 -- if there are none, then the milliseconds until one may be due, and the bell's last entry.
+-- The receipts of a bundle are given as just the first.
 local SWEEP, MOST, BYTES = 1000, 10000, 64 * 1024 * 1024
+-- At 53 bytes or more for each bundle, no unbundling has more than MOST messages.
+local BUNDLE_MOST, BUNDLES_BYTES = 400, 25 * 53
 
-local f = call('HMGET', KEYS[HASH], 'timeout', 'batch', 'due', 'largest')
+local f = call('HMGET', KEYS[HASH], 'timeout', 'batch', 'due', 'largest', 'bundles')
 if not f[1] then return {'no queue'} end
 local timeout, batch, due, largest = f[1] + 0, f[2] + 0, f[3] + 0, f[4] + 0
+local bundles = f[5] or ''
 if ARGV[5] ~= '' then timeout = ARGV[5] + 0 end
 local want = 0
-for i = 6, #ARGV, 2 do want = math.min(want + ARGV[i] * math.min(ARGV[i + 1] + 0, batch), MOST) end
+for i = 7, #ARGV, 2 do want = math.min(want + ARGV[i] * math.min(ARGV[i + 1] + 0, batch), MOST) end
 local time = now()
 
 local sequences, deliveries, buried, drained = {}, {}, 0, 0
-if due > time and want * largest <= BYTES then
-  -- The usual case: nothing hidden is due, and no batch can be too large.
+local usual = due > time and want * largest <= BYTES
+if usual then
+  -- Nothing hidden is due, and no batch can be too large.
   sequences = call('LPOP', KEYS[READY], format('%d', want)) or sequences
   if #sequences < want then drained = 1 end
 else
   --include store.lua
   --include receipt.lua
   --include bury.lua
+  unbundle(bundles)
 
   -- Sweep a bounded number of due messages to score 0 of WAITING, where they sort by age.
   local policy = call('HMGET', KEYS[HASH], 'limit', 'dead')
@@ -90,10 +96,20 @@ if #sequences == 0 then
 end
 
 local deadline, first = format('%d', time + timeout), ARGV[3] .. '-8000-8001-'
-local values, held, h = spread('HMGET', KEYS[HASH], sequences), list(2 * #sequences), 0
+local values, size = spread('HMGET', KEYS[HASH], sequences), #sequences
+if time + timeout < due then call('HSET', KEYS[HASH], 'due', deadline) end
+
+if usual and ARGV[6] == 'bundle' and size <= BUNDLE_MOST and #bundles < BUNDLES_BYTES
+  and tonumber(sequences[size], 16) - tonumber(sequences[1], 16) == size - 1 then
+  local receipt = first .. sequences[1]
+  call('HSET', KEYS[HASH], 'bundles', format('%s%s %d %s\n', bundles, receipt, size, deadline))
+  return {'ok', timeout, batch, buried, receipt, values, drained}
+end
+
+local held, h = list(2 * size), 0
 local receipts = sequences -- overwritten one by one
 -- Redis searches a small sorted set from its start, so the youngest is added first.
-for i = #sequences, 1, -1 do
+for i = size, 1, -1 do
   local prefix = first
   if deliveries[i] then
     local count = math.min(deliveries[i], 0xffffff)
@@ -103,5 +119,4 @@ for i = #sequences, 1, -1 do
   receipts[i], held[h + 1], held[h + 2], h = receipt, deadline, receipt, h + 2
 end
 spread('ZADD', KEYS[HELD], held)
-if time + timeout < due then call('HSET', KEYS[HASH], 'due', deadline) end
 return {'ok', timeout, batch, buried, receipts, values, drained}

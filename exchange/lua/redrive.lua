@@ -5,6 +5,7 @@
 --include receipt.lua
 local source = open(BELL)
 if not source then return {'no queue'} end
+unbundle()
 local free = room(source)
 local moved, values, left = {}, {}, {}
 for i, receipt in ipairs((redeem(1, now()))) do

@@ -12,6 +12,7 @@ local policy = call('HMGET', KEYS[HASH], 'limit', 'dead')
 local limit = policy[1] + 0
 if verdict == 'reject' and limit == 0 then return {'no dead queue'} end
 
+unbundle()
 local live, stale = redeem(6, time)
 local due = ARGV[4] == '0' and 0 or time + ARGV[4]
 local seen, spent, back, waiting = {}, {}, {}, {}

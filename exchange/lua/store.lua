@@ -7,8 +7,17 @@ local function open(at)
   return {at = at, last = f[1] + 0, capacity = f[2] + 0, largest = f[3] + 0, due = f[4] + 0, listening = f[5]}
 end
 
+-- bundled counts the bundled messages whose deadline is after the given time.
+local function bundled(at, time)
+  local sum = 0
+  for _, count, deadline in string.gmatch(call('HGET', KEYS[at + HASH], 'bundles') or '', BUNDLE) do
+    if deadline + 0 > time then sum = sum + count end
+  end
+  return sum
+end
+
 local function length(at)
-  return call('LLEN', KEYS[at + READY]) + call('ZCARD', KEYS[at + HELD]) + call('ZCARD', KEYS[at + WAITING])
+  return bundled(at, 0) + call('LLEN', KEYS[at + READY]) + call('ZCARD', KEYS[at + HELD]) + call('ZCARD', KEYS[at + WAITING])
 end
 
 -- room is how many more messages the queue takes.
