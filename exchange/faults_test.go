@@ -3,6 +3,8 @@ package exchange
 import (
 	"context"
 	"net"
+	"runtime/pprof"
+	"strings"
 	"testing"
 	"time"
 
@@ -190,14 +192,19 @@ func replicate(t *testing.T, nodes servers.Group, key string, config ...string) 
 func TestQueuesOutlastAClusterFailover(t *testing.T) {
 	t.Parallel()
 	testkit.NeedRealServers(t)
+	t.Cleanup(func() { // rueidis sleeps 5 s in a goroutine before it closes a node that it has dropped
+		testkit.Eventually(t, "the client's goroutines end", func() bool {
+			var stacks strings.Builder
+			require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
+			return !strings.Contains(stacks.String(), "(*clusterClient)._refresh")
+		})
+	})
 	config := []string{"cluster-node-timeout 1000", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0"}
 	nodes, err := servers.RedisCluster(testkit.Context(t), t.TempDir(), config...)
 	require.NoError(t, err)
 	t.Cleanup(nodes.Kill)
 	f := newFixture(t, connect(t, rueidis.ClientOption{InitAddress: nodes.Addrs()}))
 	primary, replica := replicate(t, nodes, f.key("queues"), config...)
-	// rueidis leaves a goroutine asleep for 5 s when it drops a node that it was not given.
-	f.Broker = f.twin(connect(t, rueidis.ClientOption{InitAddress: append(nodes.Addrs(), replica.Addr)}))
 	q, awaited, worked := f.queue(QueueConfig{}), f.queue(QueueConfig{Name: "awaited"}), f.queue(QueueConfig{Name: "worked"})
 	x := f.exchange(Fanout, "awaited", "worked")
 
