@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"hash/crc32"
 	"math"
 	"slices"
 	"strconv"
@@ -44,7 +43,7 @@ func (c QueueConfig) resolve() (QueueConfig, error) {
 	err := cmp.Or(
 		checkName("QueueConfig.Name", c.Name),
 		checkRange("QueueConfig.ReadTimeout", c.ReadTimeout, 0, MaxDuration),
-		checkRange("QueueConfig.MaxBatch", c.MaxBatch, 0, MaxBatch),
+		checkRange("QueueConfig.MaxBatch", c.MaxBatch, 0, MaxPerCall),
 		checkRange("QueueConfig.MaxLength", c.MaxLength, 0, math.MaxInt32),
 		checkRange("QueueConfig.MaxDeliveries", c.MaxDeliveries, 0, maxDeliveries),
 	)
@@ -69,8 +68,7 @@ type Queue struct {
 	broker  *Broker
 	name    string
 	keys    []string
-	invalid error // why no queue can have this name
-	runway  runway
+	invalid error         // why no queue can have this name
 	turn    chan struct{} // held by the one goroutine that waits on Redis
 }
 
@@ -79,28 +77,28 @@ type Queue struct {
 func (b *Broker) Queue(name string) *Queue {
 	return &Queue{
 		broker: b, name: name, keys: b.queueKeys(name), invalid: checkName("the queue's name", name),
-		runway: b.runways[uint8(crc32.ChecksumIEEE([]byte(name)))], turn: make(chan struct{}, 1),
+		turn: make(chan struct{}, 1),
 	}
 }
 
 // CreateQueue creates a queue, or returns [ErrExists].
-func (b *Broker) CreateQueue(ctx context.Context, config QueueConfig) (*Queue, error) {
-	config, err := config.resolve()
+func (b *Broker) CreateQueue(ctx context.Context, cfg QueueConfig) (*Queue, error) {
+	cfg, err := cfg.resolve()
 	if err != nil {
 		return nil, err
 	}
-	q := b.Queue(config.Name)
+	q := b.Queue(cfg.Name)
 	status, _, err := b.run(ctx, createQueueScript, []string{q.keys[0], b.key("queues"), b.key("uses")}, []string{
-		config.Name, milliseconds(config.ReadTimeout), strconv.Itoa(config.MaxBatch), strconv.Itoa(config.MaxLength),
-		strconv.Itoa(config.MaxDeliveries), config.DeadQueue, strconv.Itoa(maxNames),
+		cfg.Name, milliseconds(cfg.ReadTimeout), strconv.Itoa(cfg.MaxBatch), strconv.Itoa(cfg.MaxLength),
+		strconv.Itoa(cfg.MaxDeliveries), cfg.DeadQueue, strconv.Itoa(maxNames),
 	})
 	switch status {
 	case statusOK:
 		return q, nil
 	case statusExists:
-		err = refuse(ErrExists, "queue %q already exists", config.Name)
+		err = refuse(ErrExists, "queue %q already exists", cfg.Name)
 	case statusNoQueue:
-		err = refuse(ErrNoQueue, "QueueConfig.DeadQueue %q does not exist", config.DeadQueue)
+		err = refuse(ErrNoQueue, "QueueConfig.DeadQueue %q does not exist", cfg.DeadQueue)
 	case statusTooMany:
 		err = refuse(ErrInvalid, "the namespace has %d queues, which is the limit", maxNames)
 	}
@@ -110,8 +108,8 @@ func (b *Broker) CreateQueue(ctx context.Context, config QueueConfig) (*Queue, e
 // DeclareQueue creates a queue unless it exists, so every process that uses it
 // may call this as it starts. If the queue exists with other settings, it
 // returns [ErrExists] and names the first that differs.
-func (b *Broker) DeclareQueue(ctx context.Context, config QueueConfig) (*Queue, error) {
-	want, err := config.resolve()
+func (b *Broker) DeclareQueue(ctx context.Context, cfg QueueConfig) (*Queue, error) {
+	want, err := cfg.resolve()
 	if err != nil {
 		return nil, err
 	}

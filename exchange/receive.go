@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -29,7 +30,7 @@ func (q *Queue) Receive(ctx context.Context, options ReceiveOptions) ([]Delivery
 	); err != nil {
 		return nil, err
 	}
-	most := cmp.Or(options.Max, MaxBatch)
+	most := cmp.Or(options.Max, MaxPerCall)
 	deliveries, err := q.receive(ctx, most)
 	if err != nil || len(deliveries) > 0 || options.Wait == 0 {
 		return deliveries, err
@@ -60,35 +61,45 @@ func (q *Queue) Receive(ctx context.Context, options ReceiveOptions) ([]Delivery
 
 // receive does not wait.
 func (q *Queue) receive(ctx context.Context, most int) ([]Delivery, error) {
-	if most < smallCount || most == MaxBatch { // the queue's own limit is usually small
-		if deliveries, err := q.broker.receives.do(ctx, q, most); deliveries != nil || err != nil {
-			return deliveries, err
+	if most < smallCount || most == MaxPerCall { // the queue's own limit is usually small
+		c := &call{kind: receiving, most: most}
+		if err := q.broker.small.do(ctx, q, c); err != nil {
+			return nil, err
+		}
+		if !c.alone {
+			return c.deliveries, nil
 		}
 	}
 	got, err := q.take(ctx, takeRequest{}, most)
 	return got.deliveries, err
 }
 
-// receiveTogether shares one batch among several calls. A call's share is nil,
-// and not just empty, if the batch ran out before the queue may have.
-func (q *Queue) receiveTogether(ctx context.Context, calls []int) ([][]Delivery, error) {
-	got, err := q.take(ctx, takeRequest{}, calls...)
-	shares, rest := make([][]Delivery, len(calls)), got.deliveries
-	for i, most := range calls {
-		if n := min(most, got.batch, len(rest)); n > 0 || len(got.deliveries) == 0 {
-			shares[i], rest = rest[:n:n], rest[n:]
-		}
+// receiveTogether shares one batch among several calls. If the batch ran out
+// before the queue may have, it tells the calls that got nothing to try alone.
+func (q *Queue) receiveTogether(ctx context.Context, calls []*call) error {
+	wants := make([]int, len(calls))
+	for i, c := range calls {
+		wants[i] = c.most
 	}
-	return shares, err
+	got, err := q.take(ctx, takeRequest{}, wants...)
+	rest := got.deliveries
+	for _, c := range calls {
+		n := min(c.most, got.batch, len(rest))
+		c.deliveries, rest = rest[:n:n], rest[n:]
+		c.alone = n == 0 && len(got.deliveries) > 0 && !got.drained
+	}
+	return err
 }
 
 type takeRequest struct {
 	listen  bool          // if nothing is visible, have the bell rung when that changes
+	apart   bool          // they will not be deleted as one batch, so Redis should not hold them as one
 	timeout time.Duration // instead of the queue's read timeout
 }
 
 type taken struct {
 	deliveries []Delivery
+	drained    bool          // surely no more were visible
 	batch      int           // the queue's MaxBatch
 	timeout    time.Duration // for which they are hidden
 	until      time.Time     // until when, by our clock, they surely are
@@ -103,15 +114,21 @@ const longestIdle = 5 * time.Second
 
 // take receives without waiting, for callers that each want at most some number.
 func (q *Queue) take(ctx context.Context, request takeRequest, most ...int) (got taken, err error) {
-	args := append(make([]string, 0, 5+len(most)), "", q.name, nonce(), "", "")
+	args := append(make([]string, 0, 8), "", q.name, nonce(), "", "", "bundle")
+	if request.apart {
+		args[5] = ""
+	}
 	if request.listen {
 		args[3] = "listen"
 	}
 	if request.timeout > 0 {
 		args[4] = milliseconds(request.timeout)
 	}
-	for _, n := range most {
-		args = append(args, strconv.Itoa(n))
+	for alike := 0; len(most) > 0; most = most[alike:] {
+		if alike = slices.IndexFunc(most, func(n int) bool { return n != most[0] }); alike < 0 {
+			alike = len(most)
+		}
+		args = append(args, strconv.Itoa(alike), strconv.Itoa(most[0]))
 	}
 	// A call does bounded work. If all of it went on dead or damaged messages, call again.
 	for len(got.deliveries) == 0 && got.idle == 0 {
@@ -124,12 +141,18 @@ func (q *Queue) take(ctx context.Context, request takeRequest, most ...int) (got
 			q.broker.logger.WarnContext(ctx, "dead_lettered",
 				"queue", q.name, "dead_queue", args[0], "messages", buried)
 		}
+		values := r.list(4)
+		receipts := series(r.text(3), len(values))
+		if receipts == nil {
+			receipts = texts[string](r.list(3))
+		}
 		got = taken{
-			deliveries: q.unpack(ctx, r.list(3), r.list(4)),
+			deliveries: q.unpack(ctx, receipts, values),
+			drained:    r.number(5) == 1,
 			batch:      int(r.number(1)),
 			timeout:    time.Duration(r.number(0)) * time.Millisecond,
-			idle:       time.Duration(min(r.number(5), longestIdle.Milliseconds())) * time.Millisecond,
-			rung:       r.text(6),
+			idle:       time.Duration(min(r.number(6), longestIdle.Milliseconds())) * time.Millisecond,
+			rung:       r.text(7),
 		}
 		got.until = heldUntil(asked, got.timeout)
 	}
@@ -144,10 +167,10 @@ func heldUntil(asked time.Time, timeout time.Duration) time.Time {
 
 // unpack leaves out a value that something else wrote. It stays in the queue,
 // where it times out like any message, and holds up no other.
-func (q *Queue) unpack(ctx context.Context, receipts, values reply) []Delivery {
+func (q *Queue) unpack(ctx context.Context, receipts []string, values reply) []Delivery {
 	deliveries := make([]Delivery, 0, len(values))
 	for i := range values {
-		d := Delivery{Receipt: Receipt(receipts.text(i))}
+		d := Delivery{Receipt: Receipt(receipts[i])}
 		d.Count, d.Sequence = d.Receipt.fields()
 		if stored, _ := values[i].AsBytes(); d.readEnvelope(stored) {
 			deliveries = append(deliveries, d)

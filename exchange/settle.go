@@ -21,40 +21,49 @@ func (q *Queue) Delete(ctx context.Context, receipts ...Receipt) error {
 		stale, err := q.delete(ctx, args)
 		return cmp.Or(err, q.staleError(stale))
 	}
-	stale, err := q.broker.deletes.do(ctx, q, args)
-	return cmp.Or(err, q.staleError(stale))
+	c := &call{kind: deleting, args: args}
+	if err := q.broker.small.do(ctx, q, c); err != nil {
+		return err
+	}
+	return q.staleError(c.stale)
 }
 
 func (q *Queue) delete(ctx context.Context, receipts []string) (stale []Receipt, err error) {
-	_, r, err := q.run(ctx, deleteScript, q.keys[:2], receipts)
+	args := append(append(make([]string, 0, 1+len(receipts)), ""), receipts...)
+	if slices.Equal(receipts, series(receipts[0], len(receipts))) {
+		args[0] = receipts[0]
+		for i, receipt := range receipts {
+			args[1+i] = receipt[sequenceAt:]
+		}
+	}
+	_, r, err := q.run(ctx, deleteScript, q.keys[:2], args)
 	return texts[Receipt](r.list(0)), err
 }
 
-// deleteTogether returns the stale receipts of each of several calls. A receipt
+// deleteTogether finds the stale receipts of each of several calls. A receipt
 // that two of them hold is stale for the second.
-func (q *Queue) deleteTogether(ctx context.Context, calls [][]string) ([][]Receipt, error) {
-	all := slices.Concat(calls...)
+func (q *Queue) deleteTogether(ctx context.Context, calls []*call) error {
+	all := allArgs(calls)
 	slices.Sort(all) // as they lie in Redis, if they were received together
 	refused, err := q.delete(ctx, all)
-	stale := make([][]Receipt, len(calls))
 	if len(refused) == 0 && len(slices.Compact(all)) == len(all) {
-		return stale, err
+		return err
 	}
 	spent := make(map[string]bool, len(all))
 	for _, receipt := range refused {
 		spent[string(receipt)] = true
 	}
-	for i, receipts := range calls {
-		for _, receipt := range receipts {
+	for _, c := range calls {
+		for _, receipt := range c.args {
 			if spent[receipt] {
-				stale[i] = append(stale[i], Receipt(receipt))
+				c.stale = append(c.stale, Receipt(receipt))
 			}
 		}
-		for _, receipt := range receipts {
+		for _, receipt := range c.args {
 			spent[receipt] = true
 		}
 	}
-	return stale, err
+	return err
 }
 
 // Extend sets the timeout of running deliveries to end after d from now. Their
@@ -107,7 +116,7 @@ func (q *Queue) release(ctx context.Context, v verdict, delay time.Duration, rea
 
 // handBack undoes deliveries that were not used. One that has timed out is back already.
 func (q *Queue) handBack(ctx context.Context, receipts []Receipt) error {
-	for chunk := range slices.Chunk(receipts, MaxBatch) {
+	for chunk := range slices.Chunk(receipts, MaxPerCall) {
 		if _, err := q.release(ctx, refund, 0, "", chunk...); err != nil && !errors.Is(err, ErrStaleReceipt) {
 			return err
 		}
@@ -125,8 +134,8 @@ func receipts(deliveries []Delivery) []Receipt {
 
 // withReceipts returns a script's arguments followed by the receipts.
 func withReceipts(receipts []Receipt, first ...string) ([]string, error) {
-	if len(receipts) > MaxBatch {
-		return nil, refuse(ErrInvalid, "%d receipts are more than the limit of %d in one call", len(receipts), MaxBatch)
+	if len(receipts) > MaxPerCall {
+		return nil, refuse(ErrInvalid, "%d receipts are more than the limit of %d in one call", len(receipts), MaxPerCall)
 	}
 	args := append(make([]string, 0, len(first)+len(receipts)), first...)
 	for _, receipt := range receipts {

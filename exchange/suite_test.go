@@ -133,12 +133,12 @@ func (f *fixture) queue(config QueueConfig) *Queue {
 // withDead creates a queue and its dead queue.
 func (f *fixture) withDead(config QueueConfig) (q, dead *Queue) {
 	config.DeadQueue = "dead"
-	dead = f.queue(QueueConfig{Name: "dead", MaxBatch: MaxBatch})
+	dead = f.queue(QueueConfig{Name: "dead", MaxBatch: MaxPerCall})
 	return f.queue(config), dead
 }
 
 func (f *fixture) exchange(kind Type, queues ...string) *Exchange {
-	x, err := f.CreateExchange(f.ctx, Definition{Name: "events", Type: kind, Queues: queues})
+	x, err := f.CreateExchange(f.ctx, ExchangeConfig{Name: "events", Type: kind, Queues: queues})
 	require.NoError(f.t, err)
 	return x
 }
@@ -177,6 +177,11 @@ func (f *fixture) awaitListener(t *testing.T, q *Queue) {
 var passScript = rueidis.NewLuaScript(`
 for _, key in ipairs({KEYS[2], KEYS[4]}) do
   for _, member in ipairs(redis.call('ZRANGEBYSCORE', key, 1, '+inf')) do redis.call('ZINCRBY', key, -ARGV[1], member) end
+end
+local bundles = redis.call('HGET', KEYS[1], 'bundles')
+if bundles then
+  local earlier = string.gsub(bundles, '(%d+)\n', function(deadline) return string.format('%d\n', deadline - ARGV[1]) end)
+  redis.call('HSET', KEYS[1], 'bundles', earlier)
 end
 local due = redis.call('HGET', KEYS[1], 'due') + 0
 if due > 0 and due < 99999999999999 then redis.call('HINCRBY', KEYS[1], 'due', '-' .. ARGV[1]) end

@@ -3,12 +3,16 @@
 -- ARGV: the dead queue whose keys were given, or ''; the queue's name; 'retry',
 -- 'refund' or 'reject'; a delay in milliseconds; the reason for a burial; receipts.
 -- Reply: the receipts that are stale, and the number buried.
+--include store.lua
+--include receipt.lua
+--include bury.lua
 local q, time, verdict = open(0), now(), ARGV[3]
 if not q then return {'no queue'} end
 local policy = call('HMGET', KEYS[HASH], 'limit', 'dead')
 local limit = policy[1] + 0
 if verdict == 'reject' and limit == 0 then return {'no dead queue'} end
 
+unbundle()
 local live, stale = redeem(6, time)
 local due = ARGV[4] == '0' and 0 or time + ARGV[4]
 local seen, spent, back, waiting = {}, {}, {}, {}

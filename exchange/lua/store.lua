@@ -7,8 +7,17 @@ local function open(at)
   return {at = at, last = f[1] + 0, capacity = f[2] + 0, largest = f[3] + 0, due = f[4] + 0, listening = f[5]}
 end
 
+-- bundled counts the bundled messages whose deadline is after the given time.
+local function bundled(at, time)
+  local sum = 0
+  for _, count, deadline in string.gmatch(call('HGET', KEYS[at + HASH], 'bundles') or '', BUNDLE) do
+    if deadline + 0 > time then sum = sum + count end
+  end
+  return sum
+end
+
 local function length(at)
-  return call('LLEN', KEYS[at + READY]) + call('ZCARD', KEYS[at + HELD]) + call('ZCARD', KEYS[at + WAITING])
+  return bundled(at, 0) + call('LLEN', KEYS[at + READY]) + call('ZCARD', KEYS[at + HELD]) + call('ZCARD', KEYS[at + WAITING])
 end
 
 -- room is how many more messages the queue takes.
@@ -38,7 +47,8 @@ end
 -- append stores values[first..last] as new messages. If there are delays,
 -- delays[i] is that of values[i] in milliseconds.
 local function append(q, values, first, last, delays)
-  local fields, ready, waiting = {'last', ''}, {}, {}
+  local count = last - first + 1
+  local fields, ready, waiting = list(2 * count + 4), list(count), {}
   local number, largest, due, time = q.last, q.largest, NEVER, delays and now()
   local f, r = 2, 0
   for i = first, last do
@@ -55,7 +65,7 @@ local function append(q, values, first, last, delays)
       ready[r] = sequence
     end
   end
-  fields[2] = format('%d', number)
+  fields[1], fields[2] = 'last', format('%d', number)
   if largest > q.largest then fields[f + 1], fields[f + 2] = 'largest', largest end
   spread('HSET', KEYS[q.at + HASH], fields)
   spread('RPUSH', KEYS[q.at + READY], ready)
