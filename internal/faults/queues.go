@@ -108,7 +108,7 @@ func (o *queueObserver) create(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	_, err = o.broker.CreateExchange(ctx, exchange.Definition{Name: fanout, Type: exchange.Fanout, Queues: o.queueNames()})
+	_, err = o.broker.CreateExchange(ctx, exchange.ExchangeConfig{Name: fanout, Type: exchange.Fanout, Queues: o.queueNames()})
 	return err
 }
 
