@@ -42,7 +42,7 @@ type entry struct {
 }
 
 const (
-	chunkRecords = 1024
+	chunkRecords = 4096
 	chunkBytes   = 256 << 10
 
 	entryCost  = int(unsafe.Sizeof(entry{})) + 8 + 1 // with its offset, and the tracker's flag
@@ -61,17 +61,17 @@ func payload(r *kgo.Record) int {
 	return size
 }
 
-// newChunk copies records that have, in all, so many bytes of payload and so many headers.
-func newChunk(p *partition, records []*kgo.Record, bytes, headers int) *chunk {
+// newChunk copies the records that were chosen.
+func newChunk(p *partition, records []*kgo.Record, pick *choice) *chunk {
 	c := &chunk{
 		partition: p,
 		fetched:   time.Now(),
 		offsets:   make([]int64, len(records)),
 		entries:   make([]entry, len(records)),
-		headers:   make(sluice.Headers, 0, headers),
-		size:      chunkCost + bytes + headers*headerCost + len(records)*entryCost,
+		headers:   make(sluice.Headers, 0, pick.headers),
+		size:      chunkCost + pick.cost,
 	}
-	data := make([]byte, 0, bytes)
+	data := make([]byte, 0, pick.bytes)
 	var previous sluice.Headers
 	for i, r := range records {
 		at := len(data)

@@ -129,15 +129,16 @@ func (e *engine) take(r *run, now time.Time) bool {
 		return false
 	}
 	for !q.met && len(r.slots) < min(q.spread, q.records) {
-		if len(r.segments) > 0 && e.batch == nil {
-			e.lanes.Stay(r.segments[len(r.segments)-1].partition.queue) // neighbours are cheaper to handle
-		}
-		lane := e.lanes.Take()
+		lane, inTurn := e.nextLane(r)
 		if lane == nil {
 			break
 		}
-		if !e.divert(lane, now) {
-			e.extend(r, lane, &q, now)
+		switch {
+		case e.divert(lane, now) || e.extend(r, lane, &q, now):
+		case inTurn:
+			e.lanes.Untake(lane) // it will fit at the head of the next run
+		default:
+			e.lanes.Return(lane, 0, time.Time{})
 		}
 	}
 	if len(r.slots) == 0 || e.batch != nil && e.holdBatch(r, q, now) {
@@ -169,6 +170,17 @@ func (e *engine) take(r *run, now time.Time) bool {
 	return true
 }
 
+// nextLane takes a lane for a run. A batch draws on the partitions in turn. Any
+// other run keeps to one while it can, since neighbours are cheaper to handle. Locked.
+func (e *engine) nextLane(r *run) (lane *schedule.Lane[*chunk], inTurn bool) {
+	if last := len(r.segments) - 1; last >= 0 && e.batch == nil {
+		if lane = e.lanes.TakeFrom(r.segments[last].partition.queue); lane != nil {
+			return lane, false
+		}
+	}
+	return e.lanes.Take(), true
+}
+
 // divert deals with a lane whose head is skipped or not yet due. Locked.
 func (e *engine) divert(lane *schedule.Lane[*chunk], now time.Time) bool {
 	head := recordOf(lane.Items()[0])
@@ -188,8 +200,9 @@ func (r record) early(now time.Time) bool {
 	return r.chunk.trails != nil && now.Before(r.chunk.trails[r.index].Due)
 }
 
-// extend adds to a run as many of a lane's first records as may go together. Locked.
-func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.Time) {
+// extend adds to a run as many of a lane's first records as may go together, and
+// reports whether that was any. Locked.
+func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.Time) bool {
 	items, start := lane.Items(), len(r.slots)
 	p := items[0].Chunk.partition
 	horizon := p.queue.Horizon()
@@ -203,11 +216,11 @@ func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.
 		}
 	}
 	if len(r.slots) == start {
-		e.lanes.Untake(lane) // it will fit at the head of the next run
-		return
+		return false
 	}
 	seg := grow(&r.segments)
 	seg.lane, seg.partition, seg.start, seg.end = lane, p, start, len(r.slots)
+	return true
 }
 
 // untroubled is the history of most records. It is only read.

@@ -98,10 +98,7 @@ func (p *poller) ingest(ctx context.Context, d delivery) bool {
 			return false
 		}
 		pick := p.choose(d.to, records, min(room, chunkBytes), finished)
-		c := newChunk(d.to, records[:pick.kept], pick.bytes, pick.headers)
-		if p.order != ByPartition {
-			c.size += len(c.entries) * laneCost
-		}
+		c := newChunk(d.to, records[:pick.kept], &pick)
 		if p.order == ByKey && !p.hashKeys(ctx, c, &pick) {
 			return false
 		}
@@ -147,6 +144,7 @@ type choice struct {
 
 	taken, kept    int           // those that need work are kept
 	bytes, headers int           // of the kept
+	cost           int           // to the budget
 	broken         map[int]error // by index among the kept
 	keys           []uint64      // of the kept, under ByKey
 }
@@ -154,9 +152,12 @@ type choice struct {
 // choose takes as many records as fit, and moves those that it keeps to the front.
 func (p *poller) choose(part *partition, records []*kgo.Record, room int, finished track.Ranges) choice {
 	pick := choice{fetched: track.Range{From: records[0].Offset}, epoch: records[0].LeaderEpoch, broken: map[int]error{}}
-	filtered := 0
+	filtered, each := 0, entryCost
+	if p.order != ByPartition {
+		each += laneCost
+	}
 	for i, r := range records[:min(len(records), chunkRecords)] {
-		if pick.bytes+pick.kept*entryCost >= room || r.LeaderEpoch != pick.epoch {
+		if pick.cost >= room || r.LeaderEpoch != pick.epoch {
 			break
 		}
 		pick.taken, pick.fetched.To = i+1, r.Offset+1
@@ -175,6 +176,7 @@ func (p *poller) choose(part *partition, records []*kgo.Record, room int, finish
 			records[pick.kept], records[i] = r, records[pick.kept]
 		}
 		pick.kept, pick.bytes, pick.headers = pick.kept+1, pick.bytes+payload(r), pick.headers+len(r.Headers)
+		pick.cost = pick.bytes + pick.headers*headerCost + pick.kept*each
 	}
 	if filtered > 0 {
 		p.mu.Lock()

@@ -184,3 +184,33 @@ func TestAMessageIsTheRecordAndOutlivesItsHandler(t *testing.T) {
 		}, got[i])
 	}
 }
+
+func TestPartitionsTakeTurnsWhenTheirRecordsAreLarge(t *testing.T) {
+	inEveryOrder(t, 2, func(r *rig) {
+		const each = 16
+		var records []*kgo.Record
+		for i, id := range series("r", 2*each) {
+			records = append(records, r.record(i%2, id))
+			records[i].Value = make([]byte, 600<<10) // two are more than a run may hold
+		}
+		testkit.Write(r, r.env, records...)
+
+		var fetched atomic.Int32
+		handled := make(chan int32, len(records))
+		cfg := r.config(nil)
+		cfg.Concurrency, cfg.Filter = 1, func(*sluice.Record) bool { return fetched.Add(1) > 0 }
+		cfg.Handler = func(_ context.Context, m *message) error { handled <- m.Partition; return nil }
+		c, err := consumer.New(r.env.Kafka, cfg)
+		require.NoError(r, err)
+		c.Pause()
+		r.run(c)
+		r.await("all are fetched", func() bool { return int(fetched.Load()) == len(records) })
+		c.Resume()
+
+		var counts [2]int
+		for range records {
+			counts[testkit.Receive(r, handled)]++
+			require.InDelta(r, counts[0], counts[1], 2)
+		}
+	})
+}

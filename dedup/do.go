@@ -12,12 +12,12 @@ import (
 )
 
 var (
-	// ErrBusy is what [TryDo] returns, and [Do] waits out, while someone else has the key.
-	ErrBusy = errors.New("dedup: the id is being handled elsewhere")
+	// ErrBusy means that someone else has the key. [TryDo] reports it, and [Do] waits it out.
+	ErrBusy = errors.New("the id is being handled elsewhere")
 
 	// ErrNotMarked means that the work succeeded but the store may not have
 	// recorded it, so a later call may do it again.
-	ErrNotMarked = errors.New("dedup: the work ran but was not marked done")
+	ErrNotMarked = errors.New("the work ran but was not marked done")
 )
 
 var pause = backoff.Policy{Min: 5 * time.Millisecond, Max: 250 * time.Millisecond}
@@ -36,7 +36,7 @@ func Do(ctx context.Context, store Store, key Key, work func(context.Context) er
 		case !ran && errors.Is(err, ErrBusy):
 			_ = backoff.Sleep(ctx, pause.Delay(waits+1)) // the next try sees ctx end
 		case !ran && err != nil && waits > 0 && ctx.Err() != nil:
-			return false, fmt.Errorf("%w: %w", ErrBusy, ctx.Err())
+			return false, fmt.Errorf("dedup: %w: %w", ErrBusy, ctx.Err())
 		default:
 			return ran, err
 		}
@@ -67,7 +67,7 @@ func TryDo(ctx context.Context, store Store, key Key, work func(context.Context)
 	case claim[0].State == Done:
 		return false, nil
 	case !held:
-		return false, ErrBusy
+		return false, fmt.Errorf("dedup: %w", ErrBusy)
 	case time.Until(claim[0].Until) <= 0:
 		return false, sluice.Unavailable(fmt.Errorf("dedup: %w", ErrLeaseLost))
 	}
@@ -76,7 +76,7 @@ func TryDo(ctx context.Context, store Store, key Key, work func(context.Context)
 	}
 	held = false
 	if err := insist(context.WithoutCancel(ctx), store.Complete, claim); err != nil {
-		return true, fmt.Errorf("%w: %w", ErrNotMarked, err)
+		return true, fmt.Errorf("%w, so %w", err, ErrNotMarked)
 	}
 	return true, nil
 }

@@ -10,23 +10,23 @@ import (
 // Redis returns an error marked [sluice.Unavailable] instead.
 var (
 	// ErrInvalid means that an argument is malformed or past a limit.
-	ErrInvalid = errors.New("exchange: invalid argument")
+	ErrInvalid = errors.New("invalid argument")
 	// ErrNoQueue means that a queue does not exist.
-	ErrNoQueue = errors.New("exchange: no such queue")
+	ErrNoQueue = errors.New("no such queue")
 	// ErrNoExchange means that an exchange does not exist.
-	ErrNoExchange = errors.New("exchange: no such exchange")
+	ErrNoExchange = errors.New("no such exchange")
 	// ErrNoDeadQueue means that a message was rejected in a queue that has no dead queue.
-	ErrNoDeadQueue = errors.New("exchange: no dead queue")
+	ErrNoDeadQueue = errors.New("no dead queue")
 	// ErrExists means that the name is taken.
-	ErrExists = errors.New("exchange: already exists")
+	ErrExists = errors.New("already exists")
 	// ErrInUse means that a queue is bound to an exchange, or is another's dead queue.
-	ErrInUse = errors.New("exchange: queue in use")
+	ErrInUse = errors.New("queue in use")
 	// ErrFull means that the messages would take a queue past its maximum length.
-	ErrFull = errors.New("exchange: queue full")
+	ErrFull = errors.New("queue full")
 	// ErrUnroutable means that an exchange has no queue for a message.
-	ErrUnroutable = errors.New("exchange: no matching queue")
+	ErrUnroutable = errors.New("no matching queue")
 	// ErrStaleReceipt matches a [*StaleError].
-	ErrStaleReceipt = errors.New("exchange: stale receipt")
+	ErrStaleReceipt = errors.New("stale receipt")
 )
 
 // refusal is an error of one of the kinds above, in its own words.

@@ -3,8 +3,6 @@ package exchange
 import (
 	"context"
 	"net"
-	"runtime/pprof"
-	"strings"
 	"testing"
 	"time"
 
@@ -192,13 +190,6 @@ func replicate(t *testing.T, nodes servers.Group, key string, config ...string) 
 func TestQueuesOutlastAClusterFailover(t *testing.T) {
 	t.Parallel()
 	testkit.NeedRealServers(t)
-	t.Cleanup(func() { // rueidis sleeps 5 s in a goroutine before it closes a node that it has dropped
-		testkit.Eventually(t, "the client's goroutines end", func() bool {
-			var stacks strings.Builder
-			require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
-			return !strings.Contains(stacks.String(), "(*clusterClient)._refresh")
-		})
-	})
 	config := []string{"cluster-node-timeout 1000", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0"}
 	nodes, err := servers.RedisCluster(testkit.Context(t), t.TempDir(), config...)
 	require.NoError(t, err)

@@ -145,7 +145,7 @@ func (l *loop) fill(ctx context.Context) error {
 	}
 
 	var failure error
-	l.member.poll(ctx, wait).EachPartition(func(p kgo.FetchTopicPartition) {
+	l.member.poll(ctx, wait, l.limits.Inputs).EachPartition(func(p kgo.FetchTopicPartition) {
 		if err := l.fetchFailed(p); err != nil {
 			failure = err
 		}

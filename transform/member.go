@@ -78,7 +78,6 @@ func (l *loop) clientOptions(life context.Context, m *member) []kgo.Opt {
 		kgo.TransactionTimeout(10 * time.Second),
 		// A resumed partition waits for the fetch that is in flight without it.
 		kgo.FetchMaxWait(100 * time.Millisecond),
-		// Two of each broker's are in memory: the one being handled, and the next.
 		kgo.FetchMaxBytes(4 << 20),
 		// A large transaction's first batches leave while the rest are being buffered.
 		kgo.ProducerLinger(time.Millisecond),
@@ -115,16 +114,15 @@ func (m *member) move() {
 	}
 }
 
-// poll waits for records, but no longer than wait, and not past a rebalance. It
-// takes all that was fetched, since only then does the client start on the next fetch.
-func (m *member) poll(ctx context.Context, wait time.Duration) kgo.Fetches {
+// poll waits for records, but no longer than wait, and not past a rebalance.
+func (m *member) poll(ctx context.Context, wait time.Duration, most int) kgo.Fetches {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	m.interrupt.Store(&cancel)
 	if wait <= 0 || m.moved.Load() {
 		ctx = nil // takes what is there
 	}
-	return m.PollFetches(ctx)
+	return m.PollRecords(ctx, most)
 }
 
 // partitioner keeps the user's choice away from the dead letters, which it was not written for.

@@ -208,7 +208,14 @@ func (s *Scheduler[C]) Take() *Lane[C] {
 		q = s.turns.pop()
 		q.inTurn = false
 	}
-	var lane *Lane[C]
+	return s.TakeFrom(q)
+}
+
+// TakeFrom is Take from one queue, out of turn.
+func (s *Scheduler[C]) TakeFrom(q *Queue[C]) (lane *Lane[C]) {
+	if !q.Ready() {
+		return nil
+	}
 	if len(q.returned) > 0 && q.returned[0].rank == q.Oldest() {
 		lane = q.returned.pop()
 	} else {
@@ -218,13 +225,10 @@ func (s *Scheduler[C]) Take() *Lane[C] {
 	return lane
 }
 
-// Stay has the next Take come from a queue if it can, out of turn.
-func (s *Scheduler[C]) Stay(q *Queue[C]) { s.first = q }
-
-// Untake puts back the lane that was just taken, and gives its queue its turn again.
+// Untake puts back the lane that Take just gave, and gives its queue its turn again.
 func (s *Scheduler[C]) Untake(lane *Lane[C]) {
 	s.ready(lane)
-	s.Stay(lane.queue)
+	s.first = lane.queue
 }
 
 // Return gives back a taken lane without its first n records. Unless wake is

@@ -118,6 +118,16 @@ func (m *model) take(t *rapid.T) {
 	want.taken = lane
 }
 
+func (m *model) takeFrom(t *rapid.T) {
+	queue := m.pick(t)
+	lane, want := m.s.TakeFrom(m.queues[queue]), m.next(queue)
+	require.Equal(t, want == nil, lane == nil)
+	if lane != nil {
+		require.Equal(t, want.seqs[0], lane.Items()[0].Seq)
+		want.taken, m.passed[queue] = lane, 0
+	}
+}
+
 func (m *model) giveBack(t *rapid.T) {
 	for _, lane := range m.orphans {
 		m.s.Return(lane, 0, time.Time{})
@@ -200,7 +210,7 @@ func TestTheSchedulerAgreesWithANaiveModel(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"add": m.add, "add more": m.add, "take": m.take, "take more": m.take, "return": m.giveBack, "advance": m.advance,
-			"sort": m.sortAll, "wake": m.wakeEven, "horizon": m.setHorizon, "reassign": m.reassign, "": m.check,
+			"take from": m.takeFrom, "sort": m.sortAll, "wake": m.wakeEven, "horizon": m.setHorizon, "reassign": m.reassign, "": m.check,
 		})
 	})
 }

@@ -32,6 +32,8 @@ func Main(m *testing.M) {
 		// rueidis leaves these asleep for up to a second after a client is closed or fails to connect.
 		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*pipe).Close.func1"),
 		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*call).DelayDo.func1"),
+		// And this for five, before it closes a node that has left a cluster.
+		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"),
 	)
 }
 
