@@ -51,7 +51,7 @@ type fetchSizer struct {
 
 const (
 	// firstFetch is the limit until something is known of the records.
-	firstFetch = 1 << 20
+	firstFetch = 256 << 10
 	// fetchRecords keeps the client's structs within the processor's cache, and
 	// quick for the garbage collector to scan.
 	fetchRecords = 32 << 10
