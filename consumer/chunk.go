@@ -152,6 +152,12 @@ func (r record) size() int                 { return int(r.chunk.entries[r.index]
 func (r record) time() time.Time           { return time.UnixMilli(r.chunk.entries[r.index].millis) }
 func (r record) position() sluice.Position { return r.chunk.partition.at(r.offset()) }
 
+// span is the size of n records, from this one on.
+func (r record) span(n int) int {
+	last := &r.chunk.entries[r.index+n-1]
+	return int(last.at + last.size - r.chunk.entries[r.index].at)
+}
+
 func (r record) key() []byte {
 	e := &r.chunk.entries[r.index]
 	return cut(r.chunk.data, int(e.at), e.key)

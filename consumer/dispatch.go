@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/schedule"
@@ -230,6 +231,11 @@ var untroubled trouble
 func (r *run) add(next record, count int, q *quota, now time.Time) bool {
 	p := next.chunk.partition
 	unusual := p.returned || len(p.troubles) > 0 || len(p.skips) > 0
+	if n := min(count, q.records-len(r.slots)); !unusual && n > 1 && next.span(n) <= q.bytes {
+		q.bytes -= next.span(n)
+		r.addPlain(next, n)
+		next.index, count = next.index+n, count-n
+	}
 	for end := next.index + count; next.index < end; next.index++ {
 		t := &untroubled
 		if unusual {
@@ -252,6 +258,16 @@ func (r *run) add(next record, count int, q *quota, now time.Time) bool {
 		}
 	}
 	return true
+}
+
+// addPlain appends n consecutive records that have no history.
+func (r *run) addPlain(next record, n int) {
+	slots := slices.Grow(r.slots, n)[:len(r.slots)+n]
+	for i := len(r.slots); i < len(slots); i++ {
+		slots[i].record = next
+		next.index++
+	}
+	r.slots = slots
 }
 
 // holdBatch puts a batch back if it is not full and may still wait. Locked.

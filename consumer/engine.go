@@ -19,7 +19,7 @@ import (
 // engine is a Consumer's state. A record passes through these files:
 //
 //	fetch.go     the poller copies records into chunks and adds them to lanes
-//	dispatch.go  a worker takes a run of records from the ready lanes
+//	dispatch.go  a worker (pool.go) gets a run of records from the ready lanes
 //	typed.go     it decodes them, claims their ids (claims.go) and calls the handler
 //	settle.go    it marks ids done, finishes or retries records, and returns the lanes
 //	route.go     the router goroutine writes the records that were given up on

@@ -47,7 +47,7 @@ func (t *typed[T]) handleEach(r *run, messages []Message[T]) {
 }
 
 func (t *typed[T]) call(ctx context.Context, m *Message[T]) (err error) {
-	defer guard.Recover(&err)
+	defer guard.RecoverArmed(guard.Arm(&err))
 	if t.timeout > 0 {
 		return t.timed(ctx, func(ctx context.Context) error { return t.handler(ctx, m) })
 	}

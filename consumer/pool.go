@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"runtime"
 	"sync/atomic"
 	"time"
 )
@@ -83,15 +84,20 @@ func (e *engine) perform(r *run) {
 }
 
 // handIn has a performed run settled, and its worker given the next. Of the workers
-// that come while the lock is held, only the first waits for it, and acts for all.
-// Were hundreds to wait, it would pass among them no faster than they are scheduled.
+// that find the lock busy, only the first waits for it, and acts for all. Were
+// hundreds to wait, it would pass among them no faster than they are scheduled.
 func (e *engine) handIn(r *run) {
-	if first := e.pool.enlist(r); !first {
+	var next *run
+	switch {
+	case e.lockSoon():
+		next, r.earlier = r, nil
+	case e.pool.enlist(r):
+		e.mu.Lock()
+		next = e.pool.ended.Swap(nil)
+	default:
 		return
 	}
-	e.mu.Lock()
 	defer e.unlock()
-	next := e.pool.ended.Swap(nil)
 	for now := time.Now(); next != nil; {
 		r, next = next, next.earlier
 		started, _ := r.progress()
@@ -102,6 +108,18 @@ func (e *engine) handIn(r *run) {
 		r.clear()
 		e.assign(r, now)
 	}
+}
+
+// lockSoon takes the lock if that needs no more than giving way to other goroutines,
+// which is cheaper than being put to sleep and woken.
+func (e *engine) lockSoon() bool {
+	for range 2 {
+		if e.mu.TryLock() {
+			return true
+		}
+		runtime.Gosched()
+	}
+	return false
 }
 
 // enlist adds a run to those that have ended, and reports whether it is the first.

@@ -110,7 +110,7 @@ func (t *typed[T]) decodeRun(r *run, messages []Message[T]) (claims []dedup.Clai
 // decode fills in m, using raw as scratch space, and returns the id to deduplicate
 // it by.
 func (t *typed[T]) decode(ctx context.Context, r record, raw *sluice.Record, ids *header.IDWriter, m *Message[T]) (id string, err error) {
-	defer guard.Recover(&err)
+	defer guard.RecoverArmed(guard.Arm(&err))
 	// Both structs are filled from locals: a copy from one to the other would wait
 	// for the stores to reach memory, and cost as much as all the rest.
 	origin, key, value, headers, at := r.position(), r.key(), r.value(), r.headers(), r.time()
