@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/schedule"
@@ -219,7 +218,7 @@ func (e *engine) extend(r *run, lane *schedule.Lane[*chunk], q *quota, now time.
 	if len(r.slots) == start {
 		return false
 	}
-	seg := grow(&r.segments)
+	seg := &grow(&r.segments, 1)[0]
 	seg.lane, seg.partition, seg.start, seg.end = lane, p, start, len(r.slots)
 	return true
 }
@@ -233,8 +232,12 @@ func (r *run) add(next record, count int, q *quota, now time.Time) bool {
 	unusual := p.returned || len(p.troubles) > 0 || len(p.skips) > 0
 	if n := min(count, q.records-len(r.slots)); !unusual && n > 1 && next.span(n) <= q.bytes {
 		q.bytes -= next.span(n)
-		r.addPlain(next, n)
-		next.index, count = next.index+n, count-n
+		slots := grow(&r.slots, n)
+		for i := range slots {
+			slots[i].record = next
+			next.index++
+		}
+		count -= n
 	}
 	for end := next.index + count; next.index < end; next.index++ {
 		t := &untroubled
@@ -249,7 +252,7 @@ func (r *run) add(next record, count int, q *quota, now time.Time) bool {
 			return false
 		}
 		q.records, q.bytes = limit, q.bytes-next.size()
-		s := grow(&r.slots)
+		s := &grow(&r.slots, 1)[0]
 		if s.record = next; t != &untroubled {
 			s.attempts, s.err = int32(t.attempts), t.broken
 		}
@@ -258,16 +261,6 @@ func (r *run) add(next record, count int, q *quota, now time.Time) bool {
 		}
 	}
 	return true
-}
-
-// addPlain appends n consecutive records that have no history.
-func (r *run) addPlain(next record, n int) {
-	slots := slices.Grow(r.slots, n)[:len(r.slots)+n]
-	for i := len(r.slots); i < len(slots); i++ {
-		slots[i].record = next
-		next.index++
-	}
-	r.slots = slots
 }
 
 // holdBatch puts a batch back if it is not full and may still wait. Locked.

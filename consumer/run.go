@@ -126,10 +126,10 @@ func (r *run) abort(why error) {
 	r.cancel(why)
 }
 
-// grow adds a zero element to one of a run's slices, to be filled in place.
-func grow[T any](s *[]T) *T {
-	*s = slices.Grow(*s, 1)[:len(*s)+1]
-	return &(*s)[len(*s)-1]
+// grow adds n zero elements to one of a run's slices, and returns them to be filled in place.
+func grow[T any](s *[]T, n int) []T {
+	*s = slices.Grow(*s, n)[:len(*s)+n]
+	return (*s)[len(*s)-n:]
 }
 
 // clear empties a run, and leaves all its spare elements zero.
