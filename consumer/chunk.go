@@ -36,13 +36,13 @@ type chunk struct {
 // entry locates a record's parts: its key, then its value, then its headers' values.
 type entry struct {
 	millis     int64
-	at, size   uint32
+	at         uint32
 	key, value int32  // lengths, or -1 for nil
 	headerEnd  uint32 // in the chunk's headers, where the previous entry's end too
 }
 
 const (
-	chunkRecords = 4096
+	chunkRecords = 1024 // so few stay in the processor's cache while they are chosen, copied and recycled
 	chunkBytes   = 256 << 10
 
 	entryCost  = int(unsafe.Sizeof(entry{})) + 8 + 1 // with its offset, and the tracker's flag
@@ -94,7 +94,7 @@ func newChunk(p *partition, records []*kgo.Record, pick *choice) *chunk {
 		previous = c.headers[len(c.headers)-len(r.Headers):]
 		c.offsets[i] = r.Offset
 		e := &c.entries[i]
-		e.millis, e.at, e.size = r.Timestamp.UnixMilli(), uint32(at), uint32(len(data)-at)
+		e.millis, e.at = r.Timestamp.UnixMilli(), uint32(at)
 		e.key, e.value, e.headerEnd = length(r.Key), length(r.Value), uint32(len(c.headers))
 	}
 	c.data = data
@@ -148,14 +148,17 @@ func recordOf(item schedule.Item[*chunk]) record {
 
 func (r record) seq() int64                { return r.chunk.firstSeq + int64(r.index) }
 func (r record) offset() int64             { return r.chunk.offsets[r.index] }
-func (r record) size() int                 { return int(r.chunk.entries[r.index].size) }
+func (r record) size() int                 { return r.span(1) }
 func (r record) time() time.Time           { return time.UnixMilli(r.chunk.entries[r.index].millis) }
 func (r record) position() sluice.Position { return r.chunk.partition.at(r.offset()) }
 
 // span is the size of n records, from this one on.
 func (r record) span(n int) int {
-	last := &r.chunk.entries[r.index+n-1]
-	return int(last.at + last.size - r.chunk.entries[r.index].at)
+	entries, end := r.chunk.entries[r.index:], len(r.chunk.data)
+	if n < len(entries) {
+		end = int(entries[n].at)
+	}
+	return end - int(entries[0].at)
 }
 
 func (r record) key() []byte {

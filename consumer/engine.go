@@ -20,7 +20,7 @@ import (
 //
 //	fetch.go     the poller copies records into chunks and adds them to lanes
 //	dispatch.go  a worker (pool.go) gets a run of records from the ready lanes
-//	typed.go     it decodes them, claims their ids (claims.go) and calls the handler
+//	typed.go     it decodes them (decode.go), claims their ids (claims.go) and calls the handler (handle.go)
 //	settle.go    it marks ids done, finishes or retries records, and returns the lanes
 //	route.go     the router goroutine writes the records that were given up on
 //	commit.go    the committer writes each partition's finished prefix to Kafka
@@ -48,6 +48,7 @@ type engine struct {
 	poll       pollGate
 	roomFreed  signal
 	sizer      fetchSizer
+	records    recordPool
 	commitTurn chan struct{} // holds a token while a commit is being made
 	commitSoon signal
 	routeSoon  signal
@@ -131,10 +132,12 @@ func (p *partition) at(offset int64) sluice.Position {
 }
 
 func newEngine(s settings, logger *slog.Logger) *engine {
+	fetchBytes := s.buffer / 4
 	return &engine{
 		settings:      s,
 		logger:        logger,
-		sizer:         fetchSizer{target: int64(s.buffer / 4)},
+		sizer:         fetchSizer{target: int64(fetchBytes)},
+		records:       recordPool{fetchBytes: fetchBytes},
 		commitTurn:    make(chan struct{}, 1),
 		commitSoon:    make(signal, 1),
 		roomFreed:     make(signal, 1),

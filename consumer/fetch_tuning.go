@@ -1,8 +1,6 @@
 package consumer
 
 import (
-	"math/bits"
-	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -10,37 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
-
-// recordPool lets the client reuse the structs of records that have been copied
-// into chunks. For small records they are most of what a fetch allocates. Slices
-// are kept by capacity, in powers of two.
-type recordPool [bits.UintSize]sync.Pool
-
-// GetRecords implements kgo.PoolRecords.
-func (p *recordPool) GetRecords(n int) []kgo.Record {
-	class := bits.Len(uint(max(n, 1) - 1))
-	if records, ok := p[class].Get().(*[]kgo.Record); ok {
-		return *records
-	}
-	return make([]kgo.Record, 1<<class)
-}
-
-// PutRecords implements kgo.PoolRecords.
-func (p *recordPool) PutRecords(records []kgo.Record) {
-	p[bits.Len(uint(cap(records)))-1].Put(&records)
-}
-
-// recycle gives records back to the pool.
-func recycle(records []*kgo.Record) {
-	// Recycle makes an atomic write, which would wait each time for the record to leave
-	// the cache of the core that parsed it. These writes claim all the records at once.
-	for _, r := range records {
-		r.Key, r.Headers, r.Partition = r.Key[:0], r.Headers[:0], 0
-	}
-	for _, r := range records {
-		r.Recycle()
-	}
-}
 
 // fetchSizer keeps a fetch near a size in memory. Kafka's limit counts compressed
 // bytes, which can become a hundred times as many.

@@ -1,0 +1,122 @@
+package consumer
+
+import (
+	"context"
+	"sync"
+	"time"
+	"weak"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice/internal/backoff"
+)
+
+// recordPool lets the client reuse the structs of records that have been copied
+// into chunks. For small records they are most of what a fetch allocates, and most
+// of what the garbage collector scans. Batches of any size are therefore packed into
+// a few slabs, each of which is used again once all its batches have come back.
+//
+// The client never gives back a fetch that it discards. So the pool does not keep
+// alive a slab with batches out, and stops lending from one that pins a fetch's worth.
+type recordPool struct {
+	fetchBytes int
+
+	mu   sync.Mutex
+	open weak.Pointer[slab] // the one being filled
+	free []*slab
+}
+
+type slab struct {
+	context.Context // nil; it lets a record point to its slab
+
+	self    weak.Pointer[slab]
+	records []kgo.Record
+	used    int // records lent since it was last empty
+	batches int // still out
+	bytes   int // that the lent records refer to
+}
+
+const (
+	slabRecords = 32 << 10 // the size to which slabs grow, unless one batch has more
+	trimEvery   = 5 * time.Second
+)
+
+// GetRecords implements kgo.PoolRecords. One more record, past the slice's length, names the slab.
+func (p *recordPool) GetRecords(n int) []kgo.Record {
+	if n == 0 {
+		return nil // a batch that compaction has emptied is never given back
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.open.Value()
+	switch {
+	case s == nil:
+		s = p.reopen(n+1, 0)
+	case s.used+n+1 > len(s.records) || s.bytes >= p.fetchBytes:
+		s = p.reopen(n+1, s.used)
+	}
+	records := s.records[s.used:][:n+1]
+	records[n].Context = s
+	s.used, s.batches = s.used+n+1, s.batches+1
+	return records[: n : n+1]
+}
+
+// reopen opens an empty slab of at least n records, after one of which some were used.
+func (p *recordPool) reopen(n, used int) (s *slab) {
+	for last := len(p.free) - 1; last >= 0 && (s == nil || len(s.records) < n); last-- {
+		s, p.free[last], p.free = p.free[last], nil, p.free[:last]
+	}
+	if s == nil || len(s.records) < n {
+		s = &slab{records: make([]kgo.Record, max(min(2*(used+n), slabRecords), n))}
+		s.self = weak.Make(s)
+	}
+	p.open = s.self
+	return s
+}
+
+// PutRecords implements kgo.PoolRecords.
+func (p *recordPool) PutRecords(records []kgo.Record) {
+	s, ok := records[:cap(records)][cap(records)-1].Context.(*slab)
+	if !ok {
+		return
+	}
+	for i := 0; i < len(records) && records[i].Context != nil; i++ {
+		records[i] = kgo.Record{} // it lay before the offset that was asked for, so no one recycled it
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.batches--; s.batches > 0 {
+		return
+	}
+	if p.open == s.self {
+		p.open = weak.Pointer[slab]{}
+	}
+	s.used, s.bytes = 0, 0
+	p.free = append(p.free, s)
+}
+
+// trimUntil now and then lets go of the empty slabs, which may be from a time of more traffic.
+func (p *recordPool) trimUntil(ctx context.Context) {
+	for ctx.Err() == nil {
+		_ = backoff.Sleep(ctx, trimEvery) // the end of ctx is a time to trim too
+		p.mu.Lock()
+		p.free = nil
+		p.mu.Unlock()
+	}
+}
+
+// OnFetchBatchRead implements kgo.HookFetchBatchRead.
+func (p *recordPool) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.open.Value(); s != nil {
+		s.bytes += batch.UncompressedBytes
+	}
+}
+
+// recycle gives records back to the pool.
+func recycle(records []*kgo.Record) {
+	for _, r := range records {
+		r.Recycle()
+	}
+}
