@@ -14,50 +14,52 @@ import (
 // first record that does not pass.
 func (t *typed[T]) handleEach(r *run, messages []Message[T]) {
 	t.keepClaims(r)
+	for next := 0; next < len(r.slots); {
+		at, err := t.handleFrom(r, next, messages)
+		if at == len(r.slots) {
+			return
+		}
+		s := &r.slots[at]
+		if err != nil {
+			s.outcome, s.err = r.judge(err, failed), err
+		}
+		if s.outcome == stalled {
+			return
+		}
+		next = r.segments[r.laneOf(at)].end
+	}
+}
+
+// handleFrom goes on until a slot does not pass, and returns its index and the handler's
+// error, if that is why. It returns the number of slots once no more may start.
+func (t *typed[T]) handleFrom(r *run, first int, messages []Message[T]) (at int, err error) {
+	defer guard.Recover(&err)
 	unchecked := 0
-	for lane := range r.segments {
-		for i, end := r.segments[lane].start, r.segments[lane].end; i < end; i++ {
-			if unchecked--; unchecked < 0 && t.entitled(r) {
-				unchecked = r.checkEvery - 1
+	for at = first; at < len(r.slots); at++ {
+		if unchecked--; unchecked < 0 && t.entitled(r) {
+			unchecked = r.checkEvery - 1
+		}
+		if unchecked < 0 || !r.start(at+1) {
+			break
+		}
+		s := &r.slots[at]
+		switch s.outcome {
+		case pending:
+			if err := t.handler(r.ctx, &messages[at]); err != nil {
+				return at, err
 			}
-			if unchecked < 0 || !r.start(i+1) {
-				return
-			}
-			s := &r.slots[i]
-			switch s.outcome {
-			case pending:
-				s.outcome, s.err = handled, t.call(r.ctx, &messages[i])
-				if s.err != nil {
-					s.outcome = r.judge(s.err, failed)
-				}
-			case copied:
-				s.outcome = r.follow(s)
-			}
-			if s.outcome == stalled {
-				return
-			}
-			if !s.outcome.passes() {
-				break
-			}
-			if s.outcome == duplicate {
-				t.tellDuplicate(&messages[i])
-			}
+			s.outcome = handled
+		case copied:
+			s.outcome = r.follow(s)
+		}
+		if !s.outcome.passes() {
+			return at, nil
+		}
+		if s.outcome == duplicate {
+			t.tellDuplicate(&messages[at])
 		}
 	}
-}
-
-func (t *typed[T]) call(ctx context.Context, m *Message[T]) (err error) {
-	defer guard.RecoverArmed(guard.Arm(&err))
-	if t.timeout > 0 {
-		return t.timed(ctx, func(ctx context.Context) error { return t.handler(ctx, m) })
-	}
-	return t.handler(ctx, m)
-}
-
-func (e *engine) timed(ctx context.Context, call func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, e.timeout)
-	defer cancel()
-	return call(ctx)
+	return len(r.slots), nil
 }
 
 // judge gives the outcome of a handler's error.
@@ -145,9 +147,6 @@ func (r *run) eachUnblocked(visit func(i int, s *slot, laneStart int)) {
 
 func (t *typed[T]) callBatch(ctx context.Context, batch []*Message[T]) (err error) {
 	defer guard.Recover(&err)
-	if t.timeout > 0 {
-		return t.timed(ctx, func(ctx context.Context) error { return t.batchHandler(ctx, batch) })
-	}
 	return t.batchHandler(ctx, batch)
 }
 

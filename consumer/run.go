@@ -3,13 +3,13 @@ package consumer
 import (
 	"context"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/dedup"
-	"github.com/sluice/sluice/internal/header"
 	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/schedule"
 )
@@ -55,11 +55,10 @@ type run struct {
 	marked  bool
 
 	// For the worker alone.
-	leased bool // it acquired claims
-	keeper *lease.Keeper
-	waited time.Duration // for the store
-	ids    header.IDWriter
-	raw    sluice.Record
+	leased  bool // it acquired claims
+	keeper  *lease.Keeper
+	waited  time.Duration // for the store
+	scratch scratch
 }
 
 // slot is one record in a run.
@@ -112,6 +111,11 @@ func (r *run) start(n int) bool {
 	return cursor&cutBit == 0 && r.cursor.CompareAndSwap(cursor, int64(n))
 }
 
+// laneOf is the index of the segment that holds a slot.
+func (r *run) laneOf(slot int) int {
+	return sort.Search(len(r.segments), func(lane int) bool { return slot < r.segments[lane].end })
+}
+
 // cut lets no more slots start, and returns how many have.
 func (r *run) cut() int { return int(r.cursor.Or(cutBit) &^ cutBit) }
 
@@ -137,5 +141,5 @@ func (r *run) clear() {
 	clear(r.slots)
 	clear(r.segments)
 	clear(r.claims)
-	r.slots, r.segments, r.claims, r.raw = r.slots[:0], r.segments[:0], r.claims[:0], sluice.Record{}
+	r.slots, r.segments, r.claims, r.scratch.raw = r.slots[:0], r.segments[:0], r.claims[:0], sluice.Record{}
 }

@@ -18,27 +18,8 @@ func (p *Panic) Error() string { return p.text }
 
 // Recover stores a panic in *err. It must be deferred directly. It also replaces an
 // error that panics when used, as a nil pointer in an error interface may.
-func Recover(err *error) { settle(recover(), err) }
-
-var errUnreturned = errors.New("the function did not return")
-
-// Arm readies a named result for [RecoverArmed].
-func Arm(err *error) *error {
-	*err = errUnreturned
-	return err
-}
-
-// RecoverArmed is [Recover] for the calls made for every record: it costs next to
-// nothing once nil has been returned. Write defer RecoverArmed(Arm(&err)), and set
-// err only by returning.
-func RecoverArmed(err *error) {
-	if *err != nil {
-		settle(recover(), err)
-	}
-}
-
-func settle(v any, err *error) {
-	if v != nil {
+func Recover(err *error) {
+	if v := recover(); v != nil {
 		*err = &Panic{fmt.Sprint("panic: ", v), debug.Stack()}
 	} else if *err != nil {
 		tryUsing(err)

@@ -22,18 +22,22 @@ func (w *IDWriter) Copy(id []byte) string { return asString(w.clone(id)) }
 
 // Format is p.String(), made cheap for offsets that are close together.
 func (w *IDWriter) Format(p sluice.Position) string {
-	digits := p.Offset % 100
-	if p.Offset < 100 || p.Offset-digits != w.near.Offset || p.Partition != w.near.Partition || p.Topic != w.near.Topic {
-		w.buf = append(append(w.buf[:0], p.Topic...), '/')
-		w.buf = append(strconv.AppendInt(w.buf, int64(p.Partition), 10), '/')
-		w.buf = strconv.AppendInt(w.buf, p.Offset, 10)
-		w.near = p
-		w.near.Offset -= digits
-		return w.Copy(w.buf)
+	digits := uint64(p.Offset - w.near.Offset)
+	if digits >= 100 || p.Offset < 100 || p.Partition != w.near.Partition || p.Topic != w.near.Topic {
+		return w.formatAnew(p)
 	}
 	text := w.clone(w.buf)
-	text[len(text)-2], text[len(text)-1] = '0'+byte(digits/10), '0'+byte(digits%10)
+	text[len(text)-2], text[len(text)-1] = '0'+byte(digits)/10, '0'+byte(digits)%10
 	return asString(text)
+}
+
+func (w *IDWriter) formatAnew(p sluice.Position) string {
+	w.buf = append(append(w.buf[:0], p.Topic...), '/')
+	w.buf = append(strconv.AppendInt(w.buf, int64(p.Partition), 10), '/')
+	w.buf = strconv.AppendInt(w.buf, p.Offset, 10)
+	w.near = p
+	w.near.Offset -= p.Offset % 100
+	return w.Copy(w.buf)
 }
 
 // clone returns a copy that the writer never touches again.
