@@ -76,7 +76,7 @@ var errNoID = errors.New("the record has no id to deduplicate by: give messages 
 // decode gives located messages their values and ids. It stops at the first
 // that fails, and returns how many came before it.
 func (t *typed[T]) decode(ctx context.Context, s *scratch, slots []slot, messages []Message[T]) (n int, err error) {
-	defer guard.Recover(&err)
+	defer guard.Recover(guard.Arm(&err))
 	raw := &s.raw
 	for i := range slots {
 		m := &messages[i]

@@ -132,12 +132,10 @@ func (p *partition) at(offset int64) sluice.Position {
 }
 
 func newEngine(s settings, logger *slog.Logger) *engine {
-	fetchBytes := s.buffer / 4
 	return &engine{
 		settings:      s,
 		logger:        logger,
-		sizer:         fetchSizer{target: int64(fetchBytes)},
-		records:       recordPool{fetchBytes: fetchBytes},
+		sizer:         fetchSizer{target: int64(s.buffer / 4)},
 		commitTurn:    make(chan struct{}, 1),
 		commitSoon:    make(signal, 1),
 		roomFreed:     make(signal, 1),

@@ -68,6 +68,7 @@ func (p *poller) next(ctx context.Context) (deliveries []delivery) {
 	defer leave()
 	p.sizer.apply(p.client)
 	fetches := p.client.PollRecords(ctx, max(bytes/p.average, 1))
+	p.records.seal()
 
 	p.mu.Lock()
 	defer p.unlock()

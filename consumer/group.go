@@ -39,7 +39,7 @@ func (e *engine) clientOptions(ctx context.Context, shared []kgo.Opt, ready <-ch
 		kgo.ConsumerGroup(e.group),
 		kgo.DisableAutoCommit(),
 		kgo.WithPools(&e.records),
-		kgo.WithHooks(&e.sizer, &e.records),
+		kgo.WithHooks(&e.sizer),
 		kgo.KeepControlRecords(), // so that the commit can pass a transaction's marker
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { <-ready; e.joined() }),
 		kgo.OnOffsetsFetched(e.assigned),

@@ -33,7 +33,7 @@ func (t *typed[T]) handleEach(r *run, messages []Message[T]) {
 // handleFrom goes on until a slot does not pass, and returns its index and the handler's
 // error, if that is why. It returns the number of slots once no more may start.
 func (t *typed[T]) handleFrom(r *run, first int, messages []Message[T]) (at int, err error) {
-	defer guard.Recover(&err)
+	defer guard.Recover(guard.Arm(&err))
 	unchecked := 0
 	for at = first; at < len(r.slots); at++ {
 		if unchecked--; unchecked < 0 && t.entitled(r) {
@@ -146,7 +146,7 @@ func (r *run) eachUnblocked(visit func(i int, s *slot, laneStart int)) {
 }
 
 func (t *typed[T]) callBatch(ctx context.Context, batch []*Message[T]) (err error) {
-	defer guard.Recover(&err)
+	defer guard.Recover(guard.Arm(&err))
 	return t.batchHandler(ctx, batch)
 }
 

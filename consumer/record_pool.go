@@ -16,11 +16,10 @@ import (
 // of what the garbage collector scans. Batches of any size are therefore packed into
 // a few slabs, each of which is used again once all its batches have come back.
 //
-// The client never gives back a fetch that it discards. So the pool does not keep
-// alive a slab with batches out, and stops lending from one that pins a fetch's worth.
+// The client never gives back a fetch that it discards, whose bytes then live as long
+// as their slab. So the pool does not keep alive a slab with batches out, and a slab
+// takes no more of them after a poll, which is when fetches are discarded.
 type recordPool struct {
-	fetchBytes int
-
 	mu   sync.Mutex
 	open weak.Pointer[slab] // the one being filled
 	free []*slab
@@ -33,7 +32,6 @@ type slab struct {
 	records []kgo.Record
 	used    int // records lent since it was last empty
 	batches int // still out
-	bytes   int // that the lent records refer to
 }
 
 const (
@@ -52,7 +50,7 @@ func (p *recordPool) GetRecords(n int) []kgo.Record {
 	switch {
 	case s == nil:
 		s = p.reopen(n+1, 0)
-	case s.used+n+1 > len(s.records) || s.bytes >= p.fetchBytes:
+	case s.used+n+1 > len(s.records):
 		s = p.reopen(n+1, s.used)
 	}
 	records := s.records[s.used:][:n+1]
@@ -91,8 +89,14 @@ func (p *recordPool) PutRecords(records []kgo.Record) {
 	if p.open == s.self {
 		p.open = weak.Pointer[slab]{}
 	}
-	s.used, s.bytes = 0, 0
-	p.free = append(p.free, s)
+	s.used, p.free = 0, append(p.free, s)
+}
+
+// seal has the next batch start another slab.
+func (p *recordPool) seal() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.open = weak.Pointer[slab]{}
 }
 
 // trimUntil now and then lets go of the empty slabs, which may be from a time of more traffic.
@@ -100,17 +104,8 @@ func (p *recordPool) trimUntil(ctx context.Context) {
 	for ctx.Err() == nil {
 		_ = backoff.Sleep(ctx, trimEvery) // the end of ctx is a time to trim too
 		p.mu.Lock()
-		p.free = nil
+		p.open, p.free = weak.Pointer[slab]{}, nil
 		p.mu.Unlock()
-	}
-}
-
-// OnFetchBatchRead implements kgo.HookFetchBatchRead.
-func (p *recordPool) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if s := p.open.Value(); s != nil {
-		s.bytes += batch.UncompressedBytes
 	}
 }
 

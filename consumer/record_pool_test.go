@@ -16,14 +16,12 @@ import (
 	"pgregory.net/rapid"
 )
 
-const pooledValueBytes = 100
-
 // parse has the client's own parser read a batch of n records from the pool, and
 // returns those from an offset on. Each has its offset as its value.
 func parse(pool *recordPool, first, n, from int) []*kgo.Record {
 	batch := kmsg.RecordBatch{FirstOffset: int64(first), Magic: 2, NumRecords: int32(n), LastOffsetDelta: int32(max(n-1, 0))}
 	for i := range n {
-		r := kmsg.Record{OffsetDelta: int32(i), Value: make([]byte, pooledValueBytes)}
+		r := kmsg.Record{OffsetDelta: int32(i), Value: make([]byte, 100)}
 		binary.BigEndian.PutUint64(r.Value, uint64(first+i))
 		r.Length = int32(len(r.AppendTo(nil)) - 1)
 		batch.Records = r.AppendTo(batch.Records)
@@ -31,8 +29,7 @@ func parse(pool *recordPool, first, n, from int) []*kgo.Record {
 	batch.Length = int32(len(batch.AppendTo(nil)) - 12)
 	fetched, _ := kgo.ProcessFetchPartition(
 		kgo.ProcessFetchPartitionOpts{Offset: int64(from), DisableCRCValidation: true, Pools: []kgo.Pool{pool}},
-		&kmsg.FetchResponseTopicPartition{RecordBatches: batch.AppendTo(nil)}, kgo.DefaultDecompressor(),
-		func(m kgo.FetchBatchMetrics) { pool.OnFetchBatchRead(kgo.BrokerMetadata{}, "", 0, m) })
+		&kmsg.FetchResponseTopicPartition{RecordBatches: batch.AppendTo(nil)}, kgo.DefaultDecompressor(), nil)
 	return fetched.Records
 }
 
@@ -42,7 +39,7 @@ func TestPooledRecordsStayIntactUntilTheyAreRecycled(t *testing.T) {
 			from    int
 			records []*kgo.Record
 		}
-		pool := &recordPool{fetchBytes: rapid.SampledFrom([]int{1, 5000, 1 << 20}).Draw(t, "fetchBytes")}
+		pool := new(recordPool)
 		var out []held
 		next := 0
 		pick := func(t *rapid.T) int {
@@ -65,6 +62,7 @@ func TestPooledRecordsStayIntactUntilTheyAreRecycled(t *testing.T) {
 				recycle(h.records[:n])
 				h.from, h.records = h.from+n, h.records[n:]
 			},
+			"poll":    func(*rapid.T) { pool.seal() },
 			"discard": func(t *rapid.T) { i := pick(t); out = slices.Delete(out, i, i+1) },
 			"": func(t *rapid.T) {
 				for _, h := range out {
@@ -80,7 +78,7 @@ func TestPooledRecordsStayIntactUntilTheyAreRecycled(t *testing.T) {
 }
 
 func TestOverlappingFetchesOfUnevenBatchesComeToReuseAFewSlabs(t *testing.T) {
-	pool := &recordPool{fetchBytes: 1 << 20}
+	pool := new(recordPool)
 	known := map[*kgo.Record]bool{}
 	var previous []*kgo.Record
 	for fetch := range 100 {
@@ -91,6 +89,7 @@ func TestOverlappingFetchesOfUnevenBatchesComeToReuseAFewSlabs(t *testing.T) {
 		for _, r := range records {
 			known[r] = true
 		}
+		pool.seal()
 		recycle(previous)
 		previous = records
 	}
@@ -103,9 +102,9 @@ func TestThePoolDoesNotKeepFetchesAlive(t *testing.T) {
 		"one that was discarded": func(pool *recordPool) (*byte, []*kgo.Record) {
 			return &parse(pool, 0, 10, 0)[0].Value[0], nil
 		},
-		"one that was discarded a fetch ago": func(pool *recordPool) (*byte, []*kgo.Record) {
+		"one that was discarded by the last poll": func(pool *recordPool) (*byte, []*kgo.Record) {
 			discarded := parse(pool, 0, 10, 0)
-			recycle(parse(pool, 0, pool.fetchBytes/pooledValueBytes, 0))
+			pool.seal()
 			return &discarded[0].Value[0], parse(pool, 0, 10, 0)
 		},
 		"one that began in mid-batch": func(pool *recordPool) (*byte, []*kgo.Record) {
@@ -115,7 +114,7 @@ func TestThePoolDoesNotKeepFetchesAlive(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			pool := &recordPool{fetchBytes: 10_000}
+			pool := new(recordPool)
 			recycle(parse(pool, 0, 1000, 0)) // which leaves a slab with room for many fetches
 			value, inUse := leave(pool)
 			watched := weak.Make(value)
@@ -129,7 +128,7 @@ func TestThePoolDoesNotKeepFetchesAlive(t *testing.T) {
 
 func TestEmptySlabsAreLetGo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pool := &recordPool{fetchBytes: 1 << 20}
+		pool := new(recordPool)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		go pool.trimUntil(ctx)

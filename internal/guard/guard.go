@@ -26,6 +26,15 @@ func Recover(err *error) {
 	}
 }
 
+var errUnreturned = errors.New("the function did not return")
+
+// Arm makes a named result an error until the function returns, so that even a panic
+// that recover cannot see, as under GODEBUG=panicnil=1, is never taken for success.
+func Arm(err *error) *error {
+	*err = errUnreturned
+	return err
+}
+
 func tryUsing(err *error) {
 	defer func() {
 		if v := recover(); v != nil {

@@ -17,3 +17,10 @@ func TestAPanicBecomesAnErrorAndAResultStaysAsItIs(t *testing.T) {
 	require.EqualError(t, guarded(func() error { panic("boom") }), "panic: boom")
 	require.ErrorContains(t, guarded(func() error { return (*fs.PathError)(nil) }), "panic in the returned *fs.PathError")
 }
+
+func TestAnArmedResultIsAnErrorEvenAfterAPanicThatRecoverCannotSee(t *testing.T) {
+	t.Setenv("GODEBUG", "panicnil=1")
+	armed := func(f func() error) (err error) { defer guard.Recover(guard.Arm(&err)); return f() }
+	require.NoError(t, armed(func() error { return nil }))
+	require.EqualError(t, armed(func() error { panic(nil) }), "the function did not return") //nolint:govet // that is the case
+}
