@@ -7,7 +7,8 @@ import (
 
 // stage is the part of the buffer that gathers entries for the clients. Handing
 // them over in short runs, from one goroutine at a time, keeps concurrent senders
-// off franz-go's locks and spares them most readings of the clock.
+// off franz-go's locks and spares them most readings of the clock. Full runs are
+// handed over in the background, while their sender encodes the next.
 type stage struct {
 	staged  []*entry // counted as in flight
 	spare   []*entry
@@ -20,13 +21,14 @@ type stage struct {
 }
 
 const (
-	stageLength = 64
+	stageLength = 512
+	stampEvery  = 64
 	stageWait   = time.Millisecond
 )
 
 // stamp gives an entry that has no time the present one. It needs the lock.
 func (b *buffer) stamp(e *entry) {
-	if len(b.staged)%stageLength == 0 {
+	if len(b.staged)%stampEvery == 0 {
 		b.now = time.Now()
 	}
 	if e.Timestamp.IsZero() {
@@ -74,8 +76,29 @@ func (b *buffer) feed() {
 	if !b.due || b.feeding {
 		return
 	}
+	b.feeding = true
+	if b.urgent || len(b.staged) < stageLength {
+		b.handOver()
+	}
+	if b.feeding = b.due; b.feeding { // a sender does not stay to work for others
+		go b.feedOn()
+	}
+}
+
+// feedOn hands over until nothing is due.
+func (b *buffer) feedOn() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.due {
+		b.handOver()
+	}
+	b.feeding = false
+}
+
+// handOver is for the goroutine that is feeding. It needs the lock, and lets go of it meanwhile.
+func (b *buffer) handOver() {
 	run, urgent := b.staged, b.urgent
-	b.staged, b.feeding, b.due, b.urgent = b.spare, true, false, false
+	b.staged, b.due, b.urgent = b.spare, false, false
 	b.mu.Unlock()
 	produce(run)
 	if urgent {
@@ -83,10 +106,7 @@ func (b *buffer) feed() {
 	}
 	clear(run)
 	b.mu.Lock()
-	b.spare, b.feeding = run[:0], false
-	if b.due { // a sender does not stay to work for others
-		go b.nudge()
-	}
+	b.spare = run[:0]
 }
 
 // produce hands over entries that are counted as in flight, which keeps their topic's client in place.
