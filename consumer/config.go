@@ -26,7 +26,8 @@ type Config[T any] struct {
 	Start Start
 
 	// Filter, if set, sees each record before it is decoded. One that it returns
-	// false for is finished. It must be quick, and must not keep the record.
+	// false for is finished. It must be quick, and must not keep the record or
+	// its bytes, which are reused.
 	Filter func(*sluice.Record) bool
 	// Codec decodes the records' values.
 	Codec codec.Codec[T]

@@ -45,6 +45,9 @@ func (s *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, b
 	s.wire.Add(int64(batch.CompressedBytes))
 	s.records.Add(int64(batch.NumRecords))
 	s.memory.Add(int64(batch.UncompressedBytes + batch.NumRecords*recordCost))
+	if batch.CompressionType != 0 {
+		s.memory.Add(int64(batch.UncompressedBytes / 2)) // the room to spare in a pooled buffer
+	}
 }
 
 // adopt notes a new client's limits, and starts it with small fetches.
