@@ -111,6 +111,11 @@ func (p *recordPool) trimUntil(ctx context.Context) {
 
 // recycle gives records back to the pool.
 func recycle(records []*kgo.Record) {
+	// Recycle makes an atomic write, which would wait each time for the record to leave
+	// the cache of the core that parsed it. These writes claim all the records at once.
+	for _, r := range records {
+		r.Key, r.Headers, r.Partition = r.Key[:0], r.Headers[:0], 0
+	}
 	for _, r := range records {
 		r.Recycle()
 	}
