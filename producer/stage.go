@@ -2,6 +2,7 @@ package producer
 
 import (
 	"context"
+	"fmt"
 	"time"
 )
 
@@ -100,7 +101,7 @@ func (b *buffer) handOver() {
 	run, urgent := b.staged, b.urgent
 	b.staged, b.due, b.urgent = b.spare, false, false
 	b.mu.Unlock()
-	produce(run)
+	b.produce(run)
 	if urgent {
 		b.clients.hurry()
 	}
@@ -110,8 +111,14 @@ func (b *buffer) handOver() {
 }
 
 // produce hands over entries that are counted as in flight, which keeps their topic's client in place.
-func produce(run []*entry) {
+func (b *buffer) produce(run []*entry) {
 	for _, e := range run {
+		if b.life.Err() != nil { // even a closed client would call the user's partitioner and hooks
+			b.answered(e, errLeftStaged)
+			continue
+		}
 		e.topic.client.Produce(context.Background(), &e.Record.Record, e.promise)
 	}
 }
+
+var errLeftStaged = fmt.Errorf("not sent: %w", ErrClosed)
