@@ -48,7 +48,7 @@ type engine struct {
 	poll       pollGate
 	roomFreed  signal
 	sizer      fetchSizer
-	records    recordPool
+	reuse      reuse
 	commitTurn chan struct{} // holds a token while a commit is being made
 	commitSoon signal
 	routeSoon  signal
@@ -132,10 +132,12 @@ func (p *partition) at(offset int64) sluice.Position {
 }
 
 func newEngine(s settings, logger *slog.Logger) *engine {
+	fetchBytes := s.buffer / 4
 	return &engine{
 		settings:      s,
 		logger:        logger,
-		sizer:         fetchSizer{target: int64(s.buffer / 4)},
+		sizer:         fetchSizer{target: int64(fetchBytes)},
+		reuse:         reuse{buffers: inflatePool{fetchBytes: fetchBytes}},
 		commitTurn:    make(chan struct{}, 1),
 		commitSoon:    make(signal, 1),
 		roomFreed:     make(signal, 1),

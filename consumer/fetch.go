@@ -20,8 +20,9 @@ import (
 // poller is the goroutine that moves fetched records into lanes.
 type poller struct {
 	*engine
-	seed    maphash.Seed
-	average int // what a record has lately cost the budget
+	seed     maphash.Seed
+	average  int // what a record has lately cost the budget
+	recycles bool
 
 	raw sluice.Record // for the filter
 }
@@ -35,7 +36,7 @@ type delivery struct {
 
 // pollUntil returns nil when ctx ends, or why its client cannot go on.
 func (e *engine) pollUntil(ctx context.Context) error {
-	p := poller{engine: e, seed: maphash.MakeSeed(), average: 4096}
+	p := poller{engine: e, seed: maphash.MakeSeed(), average: 4096, recycles: !watchesRecords(e.client)}
 	for ctx.Err() == nil {
 		behind := map[*partition]bool{} // a poll can deliver twice for one, and must leave no gap
 		for _, d := range p.next(ctx) {
@@ -68,10 +69,13 @@ func (p *poller) next(ctx context.Context) (deliveries []delivery) {
 	defer leave()
 	p.sizer.apply(p.client)
 	fetches := p.client.PollRecords(ctx, max(bytes/p.average, 1))
-	p.records.seal()
+	p.reuse.records.seal()
 
 	p.mu.Lock()
 	defer p.unlock()
+	if p.budget.used > p.budget.limit/2 {
+		p.reuse.trim() // spare memory is for when the budget has room for it
+	}
 	for _, fetch := range fetches {
 		for _, t := range fetch.Topics {
 			for i := range t.Partitions {
@@ -105,7 +109,9 @@ func (p *poller) ingest(ctx context.Context, d delivery) bool {
 		}
 		p.admit(c, pick)
 		p.average = c.size/pick.taken + 1
-		recycle(records[:pick.taken])
+		if p.recycles {
+			recycle(records[:pick.taken])
+		}
 		records = records[pick.taken:]
 	}
 	return true

@@ -31,7 +31,6 @@ func (e *engine) clientOptions(ctx context.Context, shared []kgo.Opt, ready <-ch
 		// New topics are found only by asking, which by default is done every five minutes.
 		subscription = []kgo.Opt{kgo.ConsumeTopics(append(topics, e.pattern.String())...), kgo.ConsumeRegex(), kgo.MetadataMaxAge(30 * time.Second)}
 	}
-	buffers := &inflatePool{fetchBytes: int(e.sizer.target)}
 	return slices.Concat(subscription, kafka.GroupDefaults(), []kgo.Opt{
 		// A resumed partition waits for the fetch that is in flight without it.
 		kgo.FetchMaxWait(100 * time.Millisecond),
@@ -39,8 +38,8 @@ func (e *engine) clientOptions(ctx context.Context, shared []kgo.Opt, ready <-ch
 		kgo.WithContext(ctx),
 		kgo.ConsumerGroup(e.group),
 		kgo.DisableAutoCommit(),
-		kgo.WithPools(&e.records, buffers),
-		kgo.WithHooks(&e.sizer, buffers),
+		kgo.WithPools(&e.reuse.records, &e.reuse.buffers),
+		kgo.WithHooks(&e.sizer, &e.reuse.buffers),
 		kgo.KeepControlRecords(), // so that the commit can pass a transaction's marker
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { <-ready; e.joined() }),
 		kgo.OnOffsetsFetched(e.assigned),

@@ -7,18 +7,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// inflatePool lets the client reuse the buffers that it decompresses batches into,
-// once their records have been copied into chunks. A batch does not say how large it
-// will be, so its buffer is chosen by how those before it inflated. One that proves
-// too small is replaced by the client. One that proves far too large is a small part
-// of what was guessed right before it, and of a fetch.
+// inflatePool lends the buffers that batches are decompressed into. A batch does not
+// say how large it will be, so its buffer is chosen by how those before it inflated.
+// One that proves too small is replaced by the client. One that proves far too large
+// is a small part of what was guessed right before it, and of a fetch.
 type inflatePool struct {
 	fetchBytes int
-	classes    [bits.UintSize * classSteps]sync.Pool // by capacity
 
 	mu     sync.Mutex
 	ratio  float64 // the highest since a batch fell well short of it
 	steady int     // the bytes inflated since then, up to fetchBytes
+
+	free      map[int][][]byte // by class
+	freeBytes int              // at most half of fetchBytes
 }
 
 const (
@@ -36,24 +37,49 @@ func classSize(class int) int { return (classSteps + class%classSteps) << (class
 
 // GetDecompressBytes implements kgo.PoolDecompressBytes. After nil, the client allocates.
 func (p *inflatePool) GetDecompressBytes(compressed []byte, _ kgo.CompressionCodecType) []byte {
-	p.mu.Lock()
-	likely, most := p.ratio*float64(len(compressed)), p.steady/4
-	p.mu.Unlock()
-	if likely < smallestPooled || likely > float64(most) {
-		return nil
+	buffer, size := p.take(len(compressed))
+	if buffer == nil && size > 0 {
+		return make([]byte, size)
 	}
-	class := classOf(int(likely)) + 1
-	if buffer, ok := p.classes[class].Get().(*[]byte); ok {
-		return *buffer
-	}
-	return make([]byte, classSize(class))
+	return buffer
 }
 
-// PutDecompressBytes implements kgo.PoolDecompressBytes.
-func (p *inflatePool) PutDecompressBytes(buffer []byte) {
-	if cap(buffer) >= smallestPooled {
-		p.classes[classOf(cap(buffer))].Put(&buffer)
+// take returns the size that suits a batch, or zero, and a free buffer if there is one.
+func (p *inflatePool) take(compressed int) (buffer []byte, size int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	likely := p.ratio * float64(compressed)
+	if likely < smallestPooled || likely > float64(p.steady/4) {
+		return nil, 0
 	}
+	class := classOf(int(likely)) + 1
+	if free, last := p.free[class], len(p.free[class])-1; last >= 0 {
+		buffer, free[last], p.free[class] = free[last], nil, free[:last]
+		p.freeBytes -= cap(buffer)
+	}
+	return buffer, classSize(class)
+}
+
+// PutDecompressBytes implements kgo.PoolDecompressBytes. It is also given the buffers
+// that the client allocated. A full pool starts afresh, in case none of its sizes is wanted.
+func (p *inflatePool) PutDecompressBytes(buffer []byte) {
+	size, most := cap(buffer), p.fetchBytes/2
+	if size < smallestPooled || size > most {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.free == nil || p.freeBytes+size > most {
+		p.free, p.freeBytes = map[int][][]byte{}, 0
+	}
+	p.free[classOf(size)] = append(p.free[classOf(size)], buffer)
+	p.freeBytes += size
+}
+
+func (p *inflatePool) trim() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.free, p.freeBytes = nil, 0
 }
 
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.

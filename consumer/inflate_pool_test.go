@@ -1,7 +1,10 @@
 package consumer
 
 import (
+	"runtime"
+	"slices"
 	"testing"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -39,6 +42,31 @@ func TestBatchesThatInflateAlikeGetBuffersThatFit(t *testing.T) {
 		}
 		pool.PutDecompressBytes(buffer)
 	}
+}
+
+func TestABufferThatComesBackIsLentAgain(t *testing.T) {
+	pool := &inflatePool{fetchBytes: 1 << 20}
+	for range 5 {
+		pool.inflate(1000, 5000)
+	}
+	buffer := pool.inflate(1000, 5000)
+	pool.PutDecompressBytes(buffer)
+	require.Same(t, &buffer[0], &pool.inflate(1000, 5000)[0])
+	require.NotSame(t, &buffer[0], &pool.inflate(1000, 5000)[0])
+}
+
+func TestBuffersThatAreNeverAskedForDoNotPileUp(t *testing.T) {
+	const size = 100 << 10
+	pool := &inflatePool{fetchBytes: 10 * size}
+	var given []weak.Pointer[byte]
+	for range 100 {
+		buffer := make([]byte, size)
+		given = append(given, weak.Make(&buffer[0]))
+		pool.PutDecompressBytes(buffer)
+	}
+	runtime.GC()
+	require.LessOrEqual(t, len(slices.DeleteFunc(given, func(b weak.Pointer[byte]) bool { return b.Value() == nil })), 5)
+	runtime.KeepAlive(pool)
 }
 
 func TestBuffersStayInProportionToAFetchHoweverItsBatchesInflate(t *testing.T) {

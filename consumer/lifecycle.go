@@ -65,7 +65,7 @@ func (e *engine) beMember(ctx context.Context, connection sluice.Config) (rejoin
 	intake, stopIntake := context.WithCancel(ctx)
 	goroutines.Go(func() { polled <- e.pollUntil(intake) })
 	goroutines.Go(func() { e.monitorUntil(intake) })
-	goroutines.Go(func() { e.records.trimUntil(connected) })
+	goroutines.Go(func() { e.reuse.trimUntil(connected) })
 	goroutines.Go(func() { e.commitUntil(connected) })
 	var failure error
 	select {

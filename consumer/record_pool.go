@@ -3,18 +3,15 @@ package consumer
 import (
 	"context"
 	"sync"
-	"time"
 	"weak"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/sluice/sluice/internal/backoff"
 )
 
-// recordPool lets the client reuse the structs of records that have been copied
-// into chunks. For small records they are most of what a fetch allocates, and most
-// of what the garbage collector scans. Batches of any size are therefore packed into
-// a few slabs, each of which is used again once all its batches have come back.
+// recordPool lends the structs that batches are parsed into. For small records they
+// are most of what a fetch allocates, and most of what the garbage collector scans.
+// Batches of any size are therefore packed into a few slabs, each of which is used
+// again once all its batches have come back.
 //
 // The client never gives back a fetch that it discards, whose bytes then live as long
 // as their slab. So the pool does not keep alive a slab with batches out, and a slab
@@ -34,10 +31,8 @@ type slab struct {
 	batches int // still out
 }
 
-const (
-	slabRecords = 32 << 10 // the size to which slabs grow, unless one batch has more
-	trimEvery   = 5 * time.Second
-)
+// slabRecords is the size to which slabs grow, unless one batch has more.
+const slabRecords = 32 << 10
 
 // GetRecords implements kgo.PoolRecords. One more record, past the slice's length, names the slab.
 func (p *recordPool) GetRecords(n int) []kgo.Record {
@@ -99,24 +94,8 @@ func (p *recordPool) seal() {
 	p.open = weak.Pointer[slab]{}
 }
 
-// trimUntil now and then lets go of the empty slabs, which may be from a time of more traffic.
-func (p *recordPool) trimUntil(ctx context.Context) {
-	for ctx.Err() == nil {
-		_ = backoff.Sleep(ctx, trimEvery) // the end of ctx is a time to trim too
-		p.mu.Lock()
-		p.open, p.free = weak.Pointer[slab]{}, nil
-		p.mu.Unlock()
-	}
-}
-
-// recycle gives records back to the pool.
-func recycle(records []*kgo.Record) {
-	// Recycle makes an atomic write, which would wait each time for the record to leave
-	// the cache of the core that parsed it. These writes claim all the records at once.
-	for _, r := range records {
-		r.Key, r.Headers, r.Partition = r.Key[:0], r.Headers[:0], 0
-	}
-	for _, r := range records {
-		r.Recycle()
-	}
+func (p *recordPool) trim() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.open, p.free = weak.Pointer[slab]{}, nil
 }

@@ -126,21 +126,24 @@ func TestThePoolDoesNotKeepFetchesAlive(t *testing.T) {
 	}
 }
 
-func TestEmptySlabsAreLetGo(t *testing.T) {
+func TestThePoolsLetGoOfWhatIsNoLongerUsed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pool := new(recordPool)
+		pools := &reuse{buffers: inflatePool{fetchBytes: 1 << 20}}
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		go pool.trimUntil(ctx)
-		records := parse(pool, 0, 10, 0)
-		watched := weak.Make(records[0])
+		go pools.trimUntil(ctx)
+		records, buffer := parse(&pools.records, 0, 10, 0), make([]byte, smallestPooled)
+		slab, bytes := weak.Make(records[0]), weak.Make(&buffer[0])
 		recycle(records)
+		pools.buffers.PutDecompressBytes(buffer)
 		runtime.GC()
-		require.NotNil(t, watched.Value())
+		require.NotNil(t, slab.Value())
+		require.NotNil(t, bytes.Value())
 
 		time.Sleep(trimEvery)
 		synctest.Wait()
 		runtime.GC()
-		require.Nil(t, watched.Value())
+		require.Nil(t, slab.Value())
+		require.Nil(t, bytes.Value())
 	})
 }

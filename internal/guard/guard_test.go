@@ -22,5 +22,5 @@ func TestAnArmedResultIsAnErrorEvenAfterAPanicThatRecoverCannotSee(t *testing.T)
 	t.Setenv("GODEBUG", "panicnil=1")
 	armed := func(f func() error) (err error) { defer guard.Recover(guard.Arm(&err)); return f() }
 	require.NoError(t, armed(func() error { return nil }))
-	require.EqualError(t, armed(func() error { panic(nil) }), "the function did not return") //nolint:govet // that is the case
+	require.EqualError(t, armed(func() error { panic(nil) }), "the function did not return")
 }
