@@ -21,8 +21,8 @@ import (
 type poller struct {
 	*engine
 	seed     maphash.Seed
-	average  int // what a record has lately cost the budget
-	recycles bool
+	average  int  // what a record has lately cost the budget
+	recycles bool // records go back to the pools once they are copied
 
 	raw sluice.Record // for the filter
 }
