@@ -17,6 +17,7 @@ const (
 	runRecords    = 2048
 	cachedRecords = 512 // the limit without a store, under which a run's messages stay in the processor's cache
 	runBytes      = 1 << 20
+	slotCost      = 320 // about what a run takes for a record beside its bytes: a message, a slot and a segment
 
 	// reach is how far a lane may run ahead of its partition's older lanes, which
 	// keeps the finished offsets compact enough for a commit's metadata.
@@ -97,6 +98,9 @@ func (e *engine) mayStart(now time.Time) (q quota, ok bool) {
 	if e.store != nil {
 		q.records = e.pace.records(markedRunTime)
 	}
+	// A call that hangs keeps its whole run decoded, so runs share a quarter of the budget.
+	room := max(e.budget.limit/4-e.pool.held, 0) / 4
+	q.records, q.bytes = min(q.records, max(room/slotCost, 1)), min(q.bytes, room)
 	if len(e.pool.idle) == 0 && len(e.pool.runs) == e.workers {
 		q.spread = q.records
 	}
@@ -128,6 +132,7 @@ func (e *engine) take(r *run, now time.Time) bool {
 	if !ok {
 		return false
 	}
+	bytes := q.bytes
 	for !q.met && len(r.slots) < min(q.spread, q.records) {
 		lane, inTurn := e.nextLane(r)
 		if lane == nil {
@@ -150,6 +155,8 @@ func (e *engine) take(r *run, now time.Time) bool {
 		s.partition.taken++
 		s.partition.reached = max(s.partition.reached, r.slots[s.end-1].seq()+1)
 	}
+	r.size = bytes - q.bytes + len(r.slots)*slotCost
+	e.pool.held += r.size
 	// Reading the clock would be much of the cost of a handler that does next to nothing.
 	r.began, r.checkEvery = now, 1
 	if e.pace.cost < 500*time.Nanosecond && e.store == nil {

@@ -123,8 +123,13 @@ func TestACommitMadeForAnEarlierTopicOfTheSameNameSkipsNothing(t *testing.T) {
 // The records are 10 KB and compress a hundredfold. The test measures the heap,
 // so it runs alone.
 func TestAStuckRecordAndAFloodStayWithinTheBudgetWhileOthersDrain(t *testing.T) {
-	const budget, size = 4 << 20, 10 << 10
-	const flood = 10 * budget / size
+	t.Run("large records", func(t *testing.T) { floodBehindAStuckRecord(t, 10<<10) })
+	t.Run("small records", func(t *testing.T) { floodBehindAStuckRecord(t, 400) })
+}
+
+func floodBehindAStuckRecord(t *testing.T, size int) {
+	const budget = 4 << 20
+	flood := 10 * budget / size
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -159,14 +164,14 @@ func TestAStuckRecordAndAFloodStayWithinTheBudgetWhileOthersDrain(t *testing.T) 
 		m := r.start(cfg)
 		r.await("the other partition drains", func() bool {
 			require.LessOrEqual(t, m.Stats().BufferedBytes, budget+2*size)
-			return r.commit(1).At == flood
+			return r.commit(1).At == int64(flood)
 		})
-		r.await("the lag of the stuck one is known", func() bool { return m.Stats().Partitions[0].Lag == flood })
+		r.await("the lag of the stuck one is known", func() bool { return m.Stats().Partitions[0].Lag == int64(flood) })
 		assert.Less(t, heap()-before, 2*budget, "the client holds no fetch now, and needs less than the budget again")
 		stuck.open()
 		r.catchUp()
 		require.NoError(t, m.stop())
-		assert.EqualValues(t, []int32{flood, flood}, []int32{handled[0].Load(), handled[1].Load()})
+		assert.Equal(t, []int{flood, flood}, []int{int(handled[0].Load()), int(handled[1].Load())})
 	}
 }
 

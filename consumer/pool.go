@@ -13,6 +13,7 @@ type pool struct {
 	runs   []*run // one for each worker
 	idle   []*run
 	waking bool // a worker is on its way to look for work
+	held   int  // the sizes of the active runs
 
 	ended atomic.Pointer[run] // a list of the runs that wait to be settled; it needs no lock
 }
@@ -103,7 +104,7 @@ func (e *engine) handIn(r *run) {
 		started, _ := r.progress()
 		e.settle(r, started, started, r.marked, now)
 		e.conclude(r)
-		r.active = false
+		r.active, e.pool.held = false, e.pool.held-r.size
 		r.settling.Unlock()
 		r.clear()
 		e.assign(r, now)

@@ -25,6 +25,7 @@ type run struct {
 	slots      []slot
 	segments   []segment // in slot order
 	checkEvery int       // how many slots may start on one look at the clock
+	size       int       // about the memory that it takes once decoded
 	began      time.Time
 	probe      bool // it tests whether an outage is over
 
