@@ -119,7 +119,7 @@ func (b *buffer) advance(t *topic, window int) bool {
 			b.settle(run[0], b.sendAlone(t, run[0]))
 			return false
 		}
-		b.produce(run)
+		produce(run)
 		b.hurry()
 		if n == window {
 			return false
