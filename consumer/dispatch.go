@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/schedule"
@@ -155,7 +156,10 @@ func (e *engine) take(r *run, now time.Time) bool {
 		s.partition.taken++
 		s.partition.reached = max(s.partition.reached, r.slots[s.end-1].seq()+1)
 	}
-	r.size = bytes - q.bytes + len(r.slots)*slotCost
+	if (cap(r.slots)-len(r.slots))*slotCost > bytes { // room left from a larger run counts too
+		r.slots, r.segments, r.claims = slices.Clone(r.slots), slices.Clone(r.segments), nil
+	}
+	r.size = bytes - q.bytes + cap(r.slots)*slotCost
 	e.pool.held += r.size
 	// Reading the clock would be much of the cost of a handler that does next to nothing.
 	r.began, r.checkEvery = now, 1

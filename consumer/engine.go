@@ -137,7 +137,7 @@ func newEngine(s settings, logger *slog.Logger) *engine {
 		settings:      s,
 		logger:        logger,
 		sizer:         fetchSizer{target: int64(fetchBytes)},
-		reuse:         reuse{buffers: inflatePool{fetchBytes: fetchBytes}},
+		reuse:         reuse{recordPool{fetchBytes: fetchBytes}, inflatePool{fetchBytes: fetchBytes}},
 		commitTurn:    make(chan struct{}, 1),
 		commitSoon:    make(signal, 1),
 		roomFreed:     make(signal, 1),

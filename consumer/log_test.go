@@ -167,7 +167,13 @@ func floodBehindAStuckRecord(t *testing.T, size int) {
 			return r.commit(1).At == int64(flood)
 		})
 		r.await("the lag of the stuck one is known", func() bool { return m.Stats().Partitions[0].Lag == int64(flood) })
-		assert.Less(t, heap()-before, 2*budget, "the client holds no fetch now, and needs less than the budget again")
+		var grown int
+		r.await("nothing is handled while the heap is measured", func() bool {
+			calls := handled[0].Load()
+			grown = heap() - before // it would include what was allocated meanwhile
+			return handled[0].Load() == calls
+		})
+		assert.Less(t, grown, 2*budget, "in order %d, the client holds no fetch now, and needs less than the budget again", order)
 		stuck.open()
 		r.catchUp()
 		require.NoError(t, m.stop())

@@ -17,6 +17,8 @@ import (
 // as their slab. So the pool does not keep alive a slab with batches out, and a slab
 // takes no more of them after a poll, which is when fetches are discarded.
 type recordPool struct {
+	fetchBytes int // the most that free slabs may take
+
 	mu   sync.Mutex
 	open weak.Pointer[slab] // the one being filled
 	free []*slab
@@ -84,7 +86,13 @@ func (p *recordPool) PutRecords(records []kgo.Record) {
 	if p.open == s.self {
 		p.open = weak.Pointer[slab]{}
 	}
-	s.used, p.free = 0, append(p.free, s)
+	spare := len(s.records)
+	for _, other := range p.free {
+		spare += len(other.records)
+	}
+	if spare*recordCost <= p.fetchBytes {
+		s.used, p.free = 0, append(p.free, s)
+	}
 }
 
 // seal has the next batch start another slab.

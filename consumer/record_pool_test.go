@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unsafe"
 	"weak"
 
 	"github.com/stretchr/testify/require"
@@ -39,7 +40,7 @@ func TestPooledRecordsStayIntactUntilTheyAreRecycled(t *testing.T) {
 			from    int
 			records []*kgo.Record
 		}
-		pool := new(recordPool)
+		pool := &recordPool{fetchBytes: 1 << 20}
 		var out []held
 		next := 0
 		pick := func(t *rapid.T) int {
@@ -78,7 +79,7 @@ func TestPooledRecordsStayIntactUntilTheyAreRecycled(t *testing.T) {
 }
 
 func TestOverlappingFetchesOfUnevenBatchesComeToReuseAFewSlabs(t *testing.T) {
-	pool := new(recordPool)
+	pool := &recordPool{fetchBytes: 1 << 20}
 	known := map[*kgo.Record]bool{}
 	var previous []*kgo.Record
 	for fetch := range 100 {
@@ -107,6 +108,11 @@ func TestThePoolDoesNotKeepFetchesAlive(t *testing.T) {
 			pool.seal()
 			return &discarded[0].Value[0], parse(pool, 0, 10, 0)
 		},
+		"one that was larger than a fetch should be": func(pool *recordPool) (*byte, []*kgo.Record) {
+			records := parse(pool, 0, 2*pool.fetchBytes/recordCost, 0)
+			defer recycle(records)
+			return (*byte)(unsafe.Pointer(records[0])), nil
+		},
 		"one that began in mid-batch": func(pool *recordPool) (*byte, []*kgo.Record) {
 			records := parse(pool, 0, 10, 5)
 			defer recycle(records)
@@ -114,7 +120,7 @@ func TestThePoolDoesNotKeepFetchesAlive(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			pool := new(recordPool)
+			pool := &recordPool{fetchBytes: 1 << 20}
 			recycle(parse(pool, 0, 1000, 0)) // which leaves a slab with room for many fetches
 			value, inUse := leave(pool)
 			watched := weak.Make(value)
@@ -128,7 +134,7 @@ func TestThePoolDoesNotKeepFetchesAlive(t *testing.T) {
 
 func TestThePoolsLetGoOfWhatIsNoLongerUsed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pools := &reuse{buffers: inflatePool{fetchBytes: 1 << 20}}
+		pools := &reuse{recordPool{fetchBytes: 1 << 20}, inflatePool{fetchBytes: 1 << 20}}
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		go pools.trimUntil(ctx)
