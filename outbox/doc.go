@@ -27,6 +27,6 @@
 // # Cost
 //
 // Add is one statement on PostgreSQL, however many messages it has. The relay
-// moves up to 10,000 rows in one Kafka transaction, and uses up to four of the
+// moves up to 10,000 rows in one Kafka transaction, and uses up to five of the
 // pool's connections, each for a moment.
 package outbox

@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"context"
+	"database/sql"
 	"encoding/hex"
 	"os"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/sluice/sluice/codec"
 	"github.com/sluice/sluice/internal/database"
 	"github.com/sluice/sluice/internal/testing/pgtest"
+	"github.com/sluice/sluice/internal/testing/testkit"
 	"github.com/sluice/sluice/outbox"
 	"github.com/sluice/sluice/sluicetest"
 )
@@ -102,7 +104,8 @@ func TestTheDocumentedPrivilegesSufficeAndARelayThatCannotDeleteDoesNotStart(t *
 	})
 	grant("USAGE ON SCHEMA " + schema)
 	grant("SELECT ON sluice_outbox_schema")
-	grant("SELECT, INSERT, UPDATE ON sluice_outbox")
+	grant("INSERT ON sluice_outbox_staged")
+	grant("SELECT, INSERT ON sluice_outbox")
 	limited := newRig(t, onPgx(t, url+"&role="+schema), r.env)
 	limited.put("a1")
 	relay, err := limited.relay(r.env.Kafka, outbox.RelayConfig{})
@@ -110,8 +113,25 @@ func TestTheDocumentedPrivilegesSufficeAndARelayThatCannotDeleteDoesNotStart(t *
 	require.ErrorContains(t, relay.Run(r.ctx), "permission denied")
 
 	grant("SELECT, INSERT, UPDATE, DELETE ON sluice_outbox, sluice_outbox_held, sluice_outbox_holds, sluice_outbox_lease")
+	grant("SELECT, DELETE ON sluice_outbox_staged")
 	limited.start(outbox.RelayConfig{})
 	limited.expect("a1")
+	r.awaitSwept()
+}
+
+func TestATableInANamedSchemaWorksOffTheSearchPath(t *testing.T) {
+	r := postgresRig(t)
+	var schema string
+	require.NoError(t, r.Query(r.ctx, database.Into(&schema), "SELECT current_schema()"))
+	table := schema + ".events"
+	require.NoError(t, r.migrate(table))
+	r.configure(outbox.Config[string]{Table: table})
+	tx := r.begin(sql.LevelDefault)
+	r.exec(tx, "SET LOCAL search_path = pg_catalog")
+	require.NoError(t, tx.add(keyed("a1")...))
+	require.NoError(t, tx.commit())
+	r.start(outbox.RelayConfig{Table: table})
+	r.expect("a1")
 }
 
 func TestManyReplicasMigrateAtOnceATableOfAnyName(t *testing.T) {
@@ -126,5 +146,12 @@ func TestManyReplicasMigrateAtOnceATableOfAnyName(t *testing.T) {
 		r.put("a1", "a2")
 		r.awaitBacklog(r.start(outbox.RelayConfig{Table: table}), 0, 0)
 		r.expect("a1 a2")
+		if r.postgres {
+			testkit.Eventually(r, "the sweep", func() bool { return r.number("SELECT count(*) FROM "+database.Quote(table+"_staged")) == 0 })
+			tx := r.stage(keyed("a3")...)
+			r.exec(tx, "SET LOCAL search_path = pg_catalog")
+			require.NoError(r, tx.commit())
+			r.expect("a1 a2 a3")
+		}
 	})
 }

@@ -14,8 +14,9 @@ import (
 
 // monitor watches a term for the troubles that give the pump no error.
 type monitor struct {
-	busySince atomic.Pointer[time.Time] // when the pump began its batch; nil between batches
-	cleared   atomic.Int64              // a floor whose rows have all been deleted
+	busySince atomic.Pointer[time.Time]      // when the pump began its batch; nil between batches
+	cleared   atomic.Int64                   // a floor whose rows have all been deleted
+	broken    atomic.Pointer[sluice.Problem] // set while added rows do not reach the main table
 }
 
 var (
@@ -37,6 +38,9 @@ func (m *monitor) run(ctx context.Context, r *Relay) error {
 		var problems []sluice.Problem
 		if since := m.busySince.Load(); since != nil && time.Since(*since) > 3*r.cfg.Lease {
 			problems = append(problems, sluice.Problem{Kind: sluice.ProblemStuck, Cause: errSlow, Since: *since})
+		}
+		if broken := m.broken.Load(); broken != nil {
+			problems = append(problems, *broken)
 		}
 		for _, refusal := range refused {
 			problems = append(problems, refusal.problem())

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -63,7 +64,7 @@ func New[T, Tx any](db DB[Tx], cfg Config[T]) (*Outbox[T, Tx], error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), kafka.StartTimeout)
 	defer cancel()
-	if err := t.schema().Check(ctx, pool); err != nil {
+	if err := t.check(ctx, pool); err != nil {
 		return nil, prefixed(err)
 	}
 	const kafkasDefault = 1<<20 + 12
@@ -74,7 +75,8 @@ func New[T, Tx any](db DB[Tx], cfg Config[T]) (*Outbox[T, Tx], error) {
 		insertOne: t.expand("INSERT INTO {main} (topic, record) VALUES ($1, $2)"),
 	}
 	if t.postgres {
-		o.insertMany = t.expand("INSERT INTO {main} (topic, record) SELECT * FROM unnest($1::text[], $2::bytea[])")
+		o.insertOne = t.expand("INSERT INTO {staged} (topic, record) VALUES ($1, $2)")
+		o.insertMany = t.expand("INSERT INTO {staged} (topic, record) SELECT * FROM unnest($1::text[], $2::bytea[])")
 	}
 	if cfg.OnAdd != nil {
 		o.encoder.OnSend = func(ctx context.Context, r *sluice.Record) func(sluice.Position, error) {
@@ -99,6 +101,9 @@ func (c Config[T]) validate() error {
 	return nil
 }
 
+// loneRecords spares the usual Add, of one message, half of its garbage.
+var loneRecords = sync.Pool{New: func() any { return new([1]outgoing.Record) }}
+
 // Add stores the messages in tx. They are published once it has committed.
 //
 // If one of them cannot be encoded or is too large, none is stored and tx can go
@@ -106,7 +111,17 @@ func (c Config[T]) validate() error {
 // and for a size it wraps [producer.ErrTooLarge]. After an error from the
 // database, roll tx back.
 func (o *Outbox[T, Tx]) Add(ctx context.Context, tx Tx, messages ...Message[T]) (err error) {
-	records := make([]outgoing.Record, len(messages))
+	var records []outgoing.Record
+	if len(messages) == 1 {
+		one := loneRecords.Get().(*[1]outgoing.Record)
+		defer func() {
+			one[0].Reset()
+			loneRecords.Put(one)
+		}()
+		records = one[:]
+	} else {
+		records = make([]outgoing.Record, len(messages))
+	}
 	defer func() {
 		for i := range records {
 			records[i].Observe(slog.Default(), err)

@@ -86,7 +86,7 @@ func (t tables) replacer() *strings.Replacer {
 		now, in = "(date_part('epoch', clock_timestamp()) * 1000)::bigint", "= ANY($1::bigint[])"
 	}
 	return strings.NewReplacer("{now}", now, "{in}", in,
-		"{main}", t.main.String(), "{lease}", t.main.With("_lease").String(),
+		"{main}", t.main.String(), "{staged}", t.staging().table.String(), "{lease}", t.main.With("_lease").String(),
 		"{holds}", t.main.With("_holds").String(), "{held}", t.main.With("_held").String())
 }
 
@@ -107,35 +107,16 @@ func (t tables) schema() database.Schema {
 		index("_holds_refused") + t.expand(" ON {holds} (refused)"),
 	}
 	if t.postgres {
-		first = append(first, t.numbering()...)
+		first = append(first, t.staging().create()...)
 	}
 	return database.Schema{Kind: "outbox", Table: t.main, Steps: [][]string{first}}
 }
 
-// numbering gives each row a new position while its transaction commits. A transaction that
-// waited for another, or saw its writes, therefore has the later positions. SQLite needs
-// none of this, since it has one writer at a time.
-//
-// The first branch is planned once, and enable_seqscan keeps that plan good after the table has
-// grown. The second is for a transaction that has changed its search_path since the insert.
-func (t tables) numbering() []string {
-	function := t.main.With("_number")
-	body := "BEGIN IF to_regclass(" + literal(t.main.String()) + ") = TG_RELID" +
-		" THEN UPDATE " + t.main.String() + " SET position = DEFAULT WHERE ctid = NEW.ctid;" +
-		" ELSE EXECUTE format('UPDATE %s SET position = DEFAULT WHERE ctid = $1', TG_RELID::regclass) USING NEW.ctid;" +
-		" END IF; RETURN NULL; END"
-	return []string{
-		fmt.Sprintf("CREATE OR REPLACE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS %s", function, literal(body)),
-		fmt.Sprintf("CREATE CONSTRAINT TRIGGER %s AFTER INSERT ON %s DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION %s()",
-			function.Local(), t.main, function),
+// check returns an error unless the database has the tables, whole and at the last version.
+func (t tables) check(ctx context.Context, q database.Querier) error {
+	err := t.schema().Check(ctx, q)
+	if err == nil && t.postgres {
+		err = t.staging().check(ctx, q)
 	}
-}
-
-// literal quotes text for PostgreSQL, with dollars that it does not contain.
-func literal(text string) string {
-	tag := "$$"
-	for strings.Index(text+tag, tag) < len(text) {
-		tag = "$q" + tag[1:]
-	}
-	return tag + text + tag
+	return err
 }

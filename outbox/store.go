@@ -82,10 +82,14 @@ func persist(ctx context.Context, timeout time.Duration, f func(context.Context)
 // check is for the start. Without the right to delete, a relay would publish its first batch for ever.
 func (s *store) check(ctx context.Context, pool database.Querier) error {
 	return persist(ctx, s.lease, func(ctx context.Context) error {
-		if err := s.schema().Check(ctx, pool); err != nil {
+		if err := s.tables.check(ctx, pool); err != nil {
 			return err
 		}
-		for _, table := range []string{"{main}", "{held}", "{holds}", "{lease}"} {
+		names := []string{"{main}", "{held}", "{holds}", "{lease}"}
+		if s.postgres {
+			names = append(names, "{staged}")
+		}
+		for _, table := range names {
 			if _, err := s.pool.Exec(ctx, "DELETE FROM "+table+" WHERE 1 = 0"); err != nil {
 				return fmt.Errorf("table %s: %w", s.names.Replace(table), err)
 			}

@@ -3,6 +3,7 @@ package outbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -39,6 +40,9 @@ func (t *term) run(stop context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return t.keep(ctx) })
 	group.Go(func() error { return t.monitor.run(ctx, t.relay) })
+	if t.store.postgres {
+		group.Go(func() error { return t.sweep(ctx) })
+	}
 	group.Go(func() error {
 		const grace = 5 * time.Second
 		select {
@@ -60,6 +64,25 @@ func (t *term) keep(ctx context.Context) error {
 		if err := t.store.renew(ctx); err != nil && ctx.Err() == nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// sweep keeps the staging table small. An old snapshot makes that slow, and then it sweeps less often.
+// No failure of it ends the term, since the rows of the main table can still be published.
+func (t *term) sweep(ctx context.Context) error {
+	staging := t.store.staging()
+	for pause := time.Second; backoff.Sleep(ctx, pause) == nil; {
+		began := time.Now()
+		switch err := staging.sweep(ctx, t.store); {
+		case err == nil:
+			t.monitor.broken.Store(nil)
+		case errors.Is(err, ErrSchema):
+			t.monitor.broken.CompareAndSwap(nil, &sluice.Problem{Kind: sluice.ProblemStuck, Cause: err, Since: began})
+		case ctx.Err() == nil:
+			t.log.Warn("pruning_failed", "table", staging.table.String(), "error", err)
+		}
+		pause = time.Second + min(20*time.Since(began), 30*time.Second)
 	}
 	return nil
 }

@@ -101,7 +101,7 @@ func TestRowsArePublishedAfterARestoreSetsTheNumbersBack(t *testing.T) {
 	r.flood()
 	relay := r.start(outbox.RelayConfig{})
 	r.awaitBacklog(relay, 0, 0)
-	spy.await(t, "deleted rows being skipped", func() bool { return spy.from > floodRows })
+	spy.await(t, "deleted rows being skipped", func() bool { return spy.from >= floodRows })
 	r.exec(r, "TRUNCATE sluice_outbox RESTART IDENTITY")
 	r.put("a1", "a2")
 	require.Equal(t, []string{"a1", "a2"}, valuesOf(r.read(floodRows + 2)[floodRows:]))
@@ -110,11 +110,12 @@ func TestRowsArePublishedAfterARestoreSetsTheNumbersBack(t *testing.T) {
 func TestPollsSkipTheDeletedRowsThatAnOldSnapshotKeeps(t *testing.T) {
 	r, spy := spiedRig(t)
 	r.exec(r.begin(sql.LevelRepeatableRead), "SELECT count(*), pg_current_xact_id() FROM sluice_outbox")
+	r.stage(keyed("a1")...) // nor does a writer that stays open keep them in the way
 	r.start(outbox.RelayConfig{})
 	for range 2 {
 		last := r.number("SELECT nextval(pg_get_serial_sequence('sluice_outbox', 'position'))")
 		r.flood()
-		spy.await(t, "deleted rows being skipped", func() bool { return spy.from > last+floodRows })
+		spy.await(t, "deleted rows being skipped", func() bool { return spy.from >= last+floodRows })
 	}
 }
 
@@ -135,7 +136,7 @@ func TestPlansMadeForAnEmptyTableNeverScanAFullOne(t *testing.T) {
 
 	r.backend = onPgx(t, url)
 	const counts = " FROM pg_stat_user_tables WHERE relid = 'sluice_outbox'::regclass"
-	testkit.Eventually(t, "the counts", func() bool { return r.number("SELECT least(n_tup_upd, n_tup_del)"+counts) == floodRows+1 })
+	testkit.Eventually(t, "the counts", func() bool { return r.number("SELECT least(n_tup_ins, n_tup_del)"+counts) == floodRows+1 })
 	require.Zero(t, r.number("SELECT seq_tup_read"+counts))
 }
 

@@ -54,26 +54,33 @@ func writing(table string, prepare func(context.Context, *trial, *pgxpool.Pool) 
 				INSERT INTO accounts SELECT id, 0 FROM generate_series(0, %d) id; ANALYZE accounts`, accounts)); err != nil {
 				return 0, err
 			}
-			var group errgroup.Group
-			began := time.Now()
-			for first := range writers {
-				group.Go(func() (err error) {
-					for n := first; n < t.records && err == nil; n += writers {
-						err = pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-							if _, err := tx.Exec(ctx, "UPDATE accounts SET cents = cents + 1 WHERE id = $1", n%accounts); err != nil {
-								return err
-							}
-							key, value := event(n)
-							return write(tx, key, value)
-						})
-					}
-					return err
-				})
+			run := func(from, to int) error {
+				var group errgroup.Group
+				for writer := range writers {
+					group.Go(func() (err error) {
+						for n := from + writer; n < to && err == nil; n += writers {
+							err = pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+								if _, err := tx.Exec(ctx, "UPDATE accounts SET cents = cents + 1 WHERE id = $1", n%accounts); err != nil {
+									return err
+								}
+								key, value := event(n)
+								return write(tx, key, value)
+							})
+						}
+						return err
+					})
+				}
+				return group.Wait()
 			}
-			if err := group.Wait(); err != nil {
+			warming := t.records / 20 // not timed: the connections open, and plan their statements
+			if err := run(0, warming); err != nil {
 				return 0, err
 			}
-			rate, stored := perSecond(t.records, time.Since(began)), 0
+			began := time.Now()
+			if err := run(warming, t.records); err != nil {
+				return 0, err
+			}
+			rate, stored := perSecond(t.records-warming, time.Since(began)), 0
 			if err = pool.QueryRow(ctx, "SELECT count(*) FROM "+table).Scan(&stored); err == nil && stored != t.records {
 				err = fmt.Errorf("%d of %d rows were stored", stored, t.records)
 			}

@@ -14,9 +14,9 @@ import (
 // batch of version 2, with the time in milliseconds since 1970 as its timestamp delta.
 func (r *Record) Marshal() []byte {
 	stored := kmsg.Record{TimestampDelta64: r.Timestamp.UnixMilli(), Key: r.Key, Value: r.Value}
-	stored.Headers = make([]kmsg.Header, len(r.Headers))
-	for i, h := range r.Headers {
-		stored.Headers[i] = kmsg.Header{Key: h.Key, Value: h.Value}
+	stored.Headers = make([]kmsg.Header, 0, 4) // which stays on the stack
+	for _, h := range r.Headers {
+		stored.Headers = append(stored.Headers, kmsg.Header{Key: h.Key, Value: h.Value})
 	}
 	// The length comes first. It is written as one zero byte, and then replaced.
 	const room = binary.MaxVarintLen32
