@@ -48,17 +48,20 @@ func (s *sharing) committed(now time.Time) {
 	}
 }
 
-func (s *sharing) conflicted(records int, now time.Time) {
+// conflicted reports whether it has lowered the ceiling.
+func (s *sharing) conflicted(records int, now time.Time) (lowered bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.conflicts < 2 {
-		return // the group began before the last cut
+		return false // the group began before the last cut
 	}
+	lowered = float64(records/2) < s.conflicts
 	s.conflicts, s.nextStep = min(s.conflicts, float64(records/2)), now.Add(calmTime)
 	if s.conflicts < 2 {
 		s.rest = min(max(4*s.rest, time.Second), longestRest)
 		s.nextStep = now.Add(s.rest)
 	}
+	return lowered
 }
 
 func (s *sharing) failed(records int) {

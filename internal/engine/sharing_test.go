@@ -38,6 +38,13 @@ func TestARareConflictLeavesGroupsLarge(t *testing.T) {
 	assert.Equal(t, 512, s.limit())
 }
 
+func TestGroupsThatConflictTogetherLowerTheCeilingOnce(t *testing.T) {
+	s, now := newSharing(512), time.Unix(0, 0)
+	assert.True(t, s.conflicted(8, now))
+	assert.False(t, s.conflicted(8, now))
+	assert.Equal(t, 4, s.limit())
+}
+
 func TestFailuresShrinkGroupsUntilCommitsFollow(t *testing.T) {
 	s, now := newSharing(512), time.Unix(0, 0)
 	for range 10 {

@@ -226,8 +226,9 @@ func (x *transactor[T]) blameless(r *work.Run, first int, err error) bool {
 	case !errors.Is(err, ErrConflict):
 		return false
 	case len(r.Slots) > 1:
-		x.sharing.conflicted(len(r.Slots), time.Now())
-		x.log.Info("sharing_reduced", "records", x.sharing.limit(), "error", err)
+		if x.sharing.conflicted(len(r.Slots), time.Now()) {
+			x.log.Info("sharing_reduced", "records", x.sharing.limit(), "error", err)
+		}
 	default:
 		r.Slots[first].Outcome = flow.Apart
 		x.log.Warn("transaction_conflict", logs.At(r.Slots[first].Position()), "error", err)
