@@ -17,8 +17,8 @@
 //
 // The messages of a key go out in the order in which their transactions
 // committed, wherever in those Add was called. Add takes no lock for that: rows
-// get their place in line during the commit. Two transactions that commit at the
-// same moment, neither waiting for the other, may go out in either order.
+// get their place in line during the commit. Two transactions whose commits overlap
+// may go out in either order.
 //
 // A message that Kafka refuses holds back the later ones of its key, and no
 // others. It shows in the log, in [Relay.Health] and in [Relay.Refused], and is

@@ -10,7 +10,7 @@ import (
 
 // staging is the table that Add writes to on PostgreSQL. A deferred trigger copies each row to the
 // main table while its transaction commits, and only then does the row get its position. A
-// transaction that waited for another, or saw its writes, therefore has the later positions.
+// transaction whose statements waited for another, or saw its writes, therefore has the later positions.
 //
 // A staged row that others can see has been copied, and is garbage. So the table needs neither an
 // index nor the write-ahead log, which makes this cheaper than numbering a row again in place.
@@ -24,9 +24,9 @@ func (t tables) staging() staging { return staging{t.main.With("_staged"), t.mai
 func (s staging) trigger() database.Table { return s.main.With("_enqueue") }
 
 func (s staging) create() []string {
-	// The first branch is planned once. The second is for when the main table's name leads
+	// The first branch is planned once. The second is for when the main table's name may lead
 	// elsewhere, as it does in a transaction that has changed its search_path since Add.
-	resolves := "pg_table_is_visible(TG_RELID)"
+	resolves := "TG_TABLE_SCHEMA = current_schema()"
 	if s.table.String() != s.table.Local() {
 		resolves = fmt.Sprintf("to_regclass(%s) = TG_RELID", literal(s.table.String()))
 	}
@@ -52,29 +52,40 @@ func literal(text string) string {
 	return tag + text + tag
 }
 
-// check returns an error unless the trigger is there and fires. Without it, no staged message would be published.
+// check returns an error unless the trigger fires in every session. Where it does not, staged messages are not published.
+// One that was disabled and then enabled in the ordinary way fails too, which keeps the sweep from what was added meanwhile.
 func (s staging) check(ctx context.Context, q database.Querier) error {
 	found, err := numbers(ctx, q, `SELECT 1 FROM pg_trigger
-		WHERE tgrelid = to_regclass($1::text) AND tgfoid = to_regproc($2::text) AND tgenabled IN ('A', 'O')`, s.table.String(), s.trigger().String())
+		WHERE tgrelid = to_regclass($1::text) AND tgfoid = to_regproc($2::text) AND tgenabled = 'A'`, s.table.String(), s.trigger().String())
 	if err == nil && len(found) == 0 {
-		err = fmt.Errorf("%w: trigger %s on table %s is missing or disabled, so what is added would not be published", ErrSchema, s.trigger().Local(), s.table)
+		err = fmt.Errorf("%w: trigger %s on table %s is missing, or not set to ENABLE ALWAYS, so what is added may not be published",
+			ErrSchema, s.trigger().Local(), s.table)
 	}
 	return err
 }
 
-// sweep deletes the rows that have been copied. It takes a few pages at a time, so that no statement runs for long.
+// sweep deletes the rows that have been copied, a few pages at a time. One page can point to a hundred large messages.
 func (s staging) sweep(ctx context.Context, db *store) error {
-	const step = 2048 // pages
+	const step = 32 // pages
 	var pages int64
-	err := db.pool.Query(ctx, database.Into(&pages), "SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::bigint", s.table.String())
-	for from := int64(0); from < pages && err == nil; from += step {
-		err = db.transact(ctx, func(ctx context.Context, tx database.Querier) error {
-			if err := s.check(ctx, tx); err != nil {
-				return err
-			}
-			_, err := tx.Exec(ctx, "DELETE FROM {staged} WHERE ctid >= $1::text::tid AND ctid < $2::text::tid", fmt.Sprintf("(%d,0)", from), fmt.Sprintf("(%d,0)", from+step))
-			return err
-		})
+	err := db.transact(ctx, func(ctx context.Context, tx database.Querier) error {
+		return tx.Query(ctx, database.Into(&pages), "SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::bigint", s.table.String())
+	})
+	// An empty table gets one step too, for its check.
+	for from := int64(0); from < max(pages, 1) && err == nil; from += step {
+		err = db.transact(ctx, func(ctx context.Context, tx database.Querier) error { return s.clear(ctx, tx, from, from+step) })
 	}
+	return err
+}
+
+// clear deletes the rows of a range of pages. Its lock keeps the trigger as the check has found it.
+func (s staging) clear(ctx context.Context, tx database.Querier, from, to int64) error {
+	if _, err := tx.Exec(ctx, "LOCK TABLE {staged} IN ROW EXCLUSIVE MODE"); err != nil {
+		return err
+	}
+	if err := s.check(ctx, tx); err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, "DELETE FROM {staged} WHERE ctid >= $1::text::tid AND ctid < $2::text::tid", fmt.Sprintf("(%d,0)", from), fmt.Sprintf("(%d,0)", to))
 	return err
 }

@@ -23,11 +23,9 @@ func TestTheSweepTakesEveryCopiedRowAndNoneOfAnOpenTransaction(t *testing.T) {
 	r := postgresRig(t)
 	open := r.stage(keyed("a2")...)
 	r.put("a1")
-	// This makes the table longer than one step of the sweep.
-	r.exec(r, "ALTER TABLE sluice_outbox_staged SET (fillfactor = 10)")
-	r.exec(r, "INSERT INTO sluice_outbox_staged SELECT 'filler', repeat('x', 900)::bytea FROM generate_series(1, 2500)")
+	r.exec(r, "INSERT INTO sluice_outbox_staged SELECT 'filler', repeat('x', 900)::bytea FROM generate_series(1, 1000)")
 	r.exec(r, "DELETE FROM sluice_outbox WHERE topic = 'filler'")
-	require.Greater(t, r.number("SELECT pg_relation_size('sluice_outbox_staged') / 8192"), int64(2048))
+	require.Greater(t, r.number("SELECT pg_relation_size('sluice_outbox_staged') / 8192"), int64(100), "which takes several steps")
 
 	r.start(outbox.RelayConfig{})
 	r.awaitSwept()
@@ -71,18 +69,37 @@ func TestASessionThatTurnsTriggersOffStillPublishes(t *testing.T) {
 	r.expect("a1")
 }
 
-func TestADisabledTriggerIsLoudAndNothingIsSweptMeanwhile(t *testing.T) {
+func TestATableOfTheSameNameEarlierInTheSearchPathGetsNoMessage(t *testing.T) {
+	r := postgresRig(t)
+	tx := r.stage(keyed("a1")...)
+	r.exec(tx, `DO $$DECLARE other text := current_schema() || '_other'; BEGIN
+		EXECUTE format('CREATE SCHEMA %I CREATE TABLE sluice_outbox (topic text, record bytea)', other);
+		PERFORM set_config('search_path', other || ', ' || current_schema(), true); END$$`)
+	require.NoError(t, tx.commit())
+	r.exec(r, "DO $$BEGIN EXECUTE format('DROP SCHEMA %I CASCADE', current_schema() || '_other'); END$$")
+	r.start(outbox.RelayConfig{})
+	r.expect("a1")
+}
+
+func TestADisabledTriggerIsLoudAndWhatItMissedIsNotSwept(t *testing.T) {
 	r := postgresRig(t)
 	relay := r.lead(outbox.RelayConfig{})
-	r.exec(r, "ALTER TABLE sluice_outbox_staged DISABLE TRIGGER ALL")
+	loader := r.begin(sql.LevelDefault) // as a loader of test data does it
+	r.exec(loader, "ALTER TABLE sluice_outbox_staged DISABLE TRIGGER ALL")
+	require.NoError(t, loader.add(keyed("a1")...))
+	r.exec(loader, "ALTER TABLE sluice_outbox_staged ENABLE TRIGGER ALL")
+	testkit.Eventually(t, "a sweep that waits for the loader", func() bool {
+		return r.number("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'sluice_outbox_staged'::regclass") > 0
+	})
+	require.NoError(t, loader.commit())
+
+	const cause = "not set to ENABLE ALWAYS"
 	_, err := r.open(outbox.Config[string]{Codec: codec.String()})
 	require.ErrorIs(t, err, outbox.ErrSchema)
-	require.ErrorContains(t, err, "missing or disabled")
-
-	r.put("a1")
+	require.ErrorContains(t, err, cause)
 	testkit.Eventually(t, "the problem", func() bool { return len(relay.Health().Problems) > 0 })
-	require.ErrorContains(t, relay.Health().Problems[0].Cause, "missing or disabled")
-	require.Contains(t, r.log.String(), "missing or disabled")
+	require.ErrorContains(t, relay.Health().Problems[0].Cause, cause)
+	require.Contains(t, r.log.String(), cause)
 
 	// This is the repair that the manual gives.
 	repair := r.begin(sql.LevelDefault)

@@ -7,7 +7,7 @@ CREATE TABLE "sluice_outbox_holds" (lane bigint PRIMARY KEY, since_ms bigint NOT
 CREATE INDEX "sluice_outbox_holds_due" ON "sluice_outbox_holds" (due_ms);
 CREATE INDEX "sluice_outbox_holds_refused" ON "sluice_outbox_holds" (refused);
 CREATE UNLOGGED TABLE "sluice_outbox_staged" (topic text, record bytea);
-CREATE OR REPLACE FUNCTION "sluice_outbox_enqueue"() RETURNS trigger LANGUAGE plpgsql AS $q$BEGIN IF pg_table_is_visible(TG_RELID) THEN INSERT INTO "sluice_outbox" (topic, record) VALUES (NEW.topic, NEW.record); ELSE EXECUTE 'INSERT INTO ' || quote_ident(TG_TABLE_SCHEMA) || $$."sluice_outbox" (topic, record) VALUES ($1, $2)$$ USING NEW.topic, NEW.record; END IF; RETURN NEW; END$q$;
+CREATE OR REPLACE FUNCTION "sluice_outbox_enqueue"() RETURNS trigger LANGUAGE plpgsql AS $q$BEGIN IF TG_TABLE_SCHEMA = current_schema() THEN INSERT INTO "sluice_outbox" (topic, record) VALUES (NEW.topic, NEW.record); ELSE EXECUTE 'INSERT INTO ' || quote_ident(TG_TABLE_SCHEMA) || $$."sluice_outbox" (topic, record) VALUES ($1, $2)$$ USING NEW.topic, NEW.record; END IF; RETURN NEW; END$q$;
 CREATE CONSTRAINT TRIGGER "sluice_outbox_enqueue" AFTER INSERT ON "sluice_outbox_staged" DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION "sluice_outbox_enqueue"();
 ALTER TABLE "sluice_outbox_staged" ENABLE ALWAYS TRIGGER "sluice_outbox_enqueue";
 INSERT INTO "sluice_outbox_schema" (kind, version) VALUES ('outbox', 1);
