@@ -96,6 +96,10 @@ func (r *run) carryOut(ctx context.Context) error {
 	}
 	stopAll(r.producers)
 	r.drain(ctx)
+	if r.Workload.dedup() {
+		// With a store, a burst takes more goroutines than an idle worker may have. They end within four seconds.
+		_ = backoff.Sleep(ctx, 5*time.Second)
+	}
 	stopAll(r.workers)
 
 	ctx, cancel := context.WithTimeout(ctx, patience)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,7 +13,7 @@ import (
 )
 
 // crew is the workers. They start as they are needed: whoever finds the flow ready
-// wakes one, and each that finds work wakes the next. The pool's lock guards it.
+// wakes one, and each that finds work wakes the next. Those that stay idle end. The pool's lock guards it.
 type crew struct {
 	pool        *Pool
 	life        context.Context
@@ -21,8 +22,9 @@ type crew struct {
 	hands       *hands // nil without a store
 
 	runs, free []*Run
-	idle       []*worker
-	waking     bool // a worker is on its way to look for work
+	idle       []*worker // the last is woken first
+	unused     int       // the first so many idle workers have had nothing to do since the last shed
+	waking     bool      // a worker is on its way to look for work
 	dismissed  bool
 	goroutines sync.WaitGroup
 
@@ -43,6 +45,7 @@ type worker struct {
 
 	earlier  *worker // in the list of those that have ended
 	claiming bool
+	retired  bool // set while it is idle, before the value that ends its wait
 	mailbox  mailbox
 }
 
@@ -72,7 +75,7 @@ func (c *crew) wake(now time.Time) {
 	c.waking = true
 	if last := len(c.idle) - 1; last >= 0 {
 		c.idle[last].filled <- false
-		c.idle = c.idle[:last]
+		c.idle, c.unused = c.idle[:last], min(c.unused, last)
 		return
 	}
 	w := &worker{executor: c.newExecutor(), filled: make(chan bool, 1), mailbox: mailbox{signal: make(Signal, 1)}}
@@ -84,7 +87,7 @@ func (c *crew) dismiss() {
 	for _, w := range c.idle {
 		w.filled <- false
 	}
-	c.idle = nil
+	c.idle, c.unused = nil, 0
 	c.hands.dismiss()
 }
 
@@ -92,6 +95,13 @@ func (c *crew) shed() {
 	for _, r := range c.free {
 		r.Shed()
 	}
+	for _, w := range c.idle[:c.unused] {
+		w.retired = true
+		w.filled <- false
+	}
+	c.idle = slices.Delete(c.idle, 0, c.unused)
+	c.unused = len(c.idle)
+	c.hands.shed()
 	for _, w := range c.idle {
 		w.convoy = nil
 		w.mailbox.shed()
@@ -99,7 +109,7 @@ func (c *crew) shed() {
 }
 
 func (c *crew) work(w *worker) {
-	for dismissed := false; !dismissed; {
+	for dismissed := false; !dismissed && !w.retired; {
 		c.pool.Do(func(_ *flow.Flow, now time.Time) {
 			c.waking, dismissed = false, c.dismissed
 			c.assign(w, now)

@@ -16,6 +16,8 @@ type hands struct {
 	queue         []*Run
 	started, idle int // idle ones have not been signalled
 	most          int // the pool's lock is held too when it changes
+	unused        int // the fewest that have been idle since the last shed
+	retiring      int // so many are to end instead of waiting
 	dismissed     bool
 }
 
@@ -37,6 +39,7 @@ func (h *hands) give(runs []*Run) {
 		h.queue = append(h.queue, r)
 		if h.idle > 0 {
 			h.idle--
+			h.unused = min(h.unused, h.idle)
 			h.given.Signal()
 		} else if h.started < h.most {
 			h.started++
@@ -52,12 +55,26 @@ func (h *hands) allow(most int) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.most, h.idle = most, 0
+	h.most, h.idle, h.unused = most, 0, 0
 	h.given.Broadcast()
 	for range min(len(h.queue), most-h.started) {
 		h.started++
 		h.goroutines.Go(h.work)
 	}
+}
+
+// shed ends as many as have not been needed since it was last called.
+func (h *hands) shed() {
+	if h == nil {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for range h.unused {
+		h.given.Signal()
+	}
+	h.idle -= h.unused
+	h.retiring, h.unused = h.retiring+h.unused, h.idle
 }
 
 func (h *hands) work() {
@@ -74,8 +91,8 @@ func (h *hands) next() (r *Run) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for len(h.queue) == 0 || h.started > h.most {
-		if h.dismissed || h.started > h.most {
-			h.started--
+		if h.dismissed || h.started > h.most || h.retiring > 0 {
+			h.started, h.retiring = h.started-1, max(h.retiring-1, 0)
 			return nil
 		}
 		h.idle++

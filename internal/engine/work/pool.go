@@ -98,8 +98,8 @@ func (p *Pool) Close() (wait func()) {
 	return p.crew.goroutines.Wait
 }
 
-// Shed frees the memory of the runs and workers that are not in use. Otherwise each
-// would keep the most that it has ever needed, and the heap would grow with every burst.
+// Shed frees the memory of the runs and workers that are not in use, and ends the goroutines that have not been
+// since its last call. Otherwise the pool would keep the most that it has ever needed, and grow with every burst.
 func (p *Pool) Shed() {
 	p.Do(func(*flow.Flow, time.Time) { p.crew.shed() })
 }
