@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"iter"
 	"math"
-	"slices"
 	"strings"
 )
 
@@ -32,36 +31,23 @@ func (l Log) checksums() (cluster, topic uint32) {
 	return crc32.ChecksumIEEE([]byte(l.ClusterID)), crc32.ChecksumIEEE(l.TopicID[:])
 }
 
-// Pin has the metadata name a finished offset in preference to others, as far as half of it allows.
-func (t *Tracker[D]) Pin(offset int64) {
-	const most = 512
-	passed, _ := slices.BinarySearch(t.pins, t.Commit().Offset)
-	t.pins = t.pins[passed:]
-	if i, found := slices.BinarySearch(t.pins, offset); !found && len(t.pins) < most {
-		t.pins = slices.Insert(t.pins, i, offset)
-	}
-}
-
-// PinRestored pins the last of the ranges that an earlier owner finished, which is where its own pins lie.
-func (t *Tracker[D]) PinRestored() {
-	const most = 64
-	for _, r := range t.restored.ranges[max(len(t.restored.ranges)-most, 0):] {
-		t.Pin(r.From)
-	}
-}
-
 // Metadata names the log and describes the finished ranges above the commit point, in at most limit
-// characters. It reports whether they all fitted. If not, it has the lowest and those that are
-// pinned. It takes further offsets as [Tracker.Commit] does.
+// characters. It reports whether they all fitted. It takes further offsets as [Tracker.Commit] does.
+//
+// If they do not fit, it names all up to some offset, and past that only the pinned ones. No other
+// may join them: the next owner would skip it, and yet be given an earlier record of its key.
 func (t *Tracker[D]) Metadata(log Log, limit int, also ...int64) (metadata string, whole bool) {
 	room := encoding.DecodedLen(max(limit-len(metadataPrefix), 0)) - checksumSize
 	commit := t.Commit(also...).Offset
 	cluster, topic := log.checksums()
 	head := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, cluster), topic)
 	head = binary.AppendUvarint(head, uint64(int64(max(t.next.Epoch, t.restored.epoch, -1))+1))
-	body, whole := appendRanges(head, commit, t.Finished(also...), room, nil)
-	if passed, _ := slices.BinarySearch(t.pins, commit); !whole && passed < len(t.pins) {
-		body, _ = appendRanges(head, commit, t.Finished(also...), room, t.pins[passed:])
+	pinned := t.pins.from(commit)
+	pieces := pinned.split(t.Finished(also...))
+	body, whole := appendRanges(head, commit, pieces, room, room)
+	if !whole && len(pinned) > 0 {
+		const pinSize = 6 // about
+		body, _ = appendRanges(head, commit, pieces, room-min(len(pinned)*pinSize, room/2), room)
 	}
 	if len(body) > room {
 		return "", whole
@@ -69,21 +55,20 @@ func (t *Tracker[D]) Metadata(log Log, limit int, also ...int64) (metadata strin
 	return metadataPrefix + encoding.EncodeToString(binary.BigEndian.AppendUint32(body, checksum(commit, body))), whole
 }
 
-// appendRanges adds the ranges after an offset while there is room, some of which it keeps for those that hold a pin.
-func appendRanges(body []byte, last int64, ranges iter.Seq[Range], room int, pins []int64) (_ []byte, whole bool) {
-	const rangeSize = 6 // about
-	unreserved := room - min(len(pins)*rangeSize, room/2)
+// appendRanges adds the ranges after an offset until the body has one length, and then the pinned ones until it has another.
+func appendRanges(body []byte, last int64, ranges iter.Seq2[Range, bool], forAll, forPinned int) (_ []byte, whole bool) {
 	whole = true
-	for r := range ranges {
-		for len(pins) > 0 && pins[0] < r.From {
-			pins = pins[1:]
-		}
+	for r, pinned := range ranges {
 		longer := binary.AppendUvarint(binary.AppendUvarint(body, uint64(r.From-last)), uint64(r.To-r.From))
-		whole = whole && len(longer) <= unreserved
-		if !whole && (len(pins) == 0 || len(longer) > room) {
+		if pinned { // its length is padded, which tells the next owner to keep the pin
+			longer[len(longer)-1] |= 0x80
+			longer = append(longer, 0)
+		}
+		whole = whole && len(longer) <= forAll
+		if !whole && (forPinned == forAll || pinned && len(longer) > forPinned) {
 			break
 		}
-		if whole || pins[0] < r.To {
+		if whole || pinned {
 			body, last = longer, r.To
 		}
 	}
@@ -114,21 +99,22 @@ func Resume[D any](at Point, metadata string, log Log) (t *Tracker[D], recreated
 		}
 		return New[D](Unknown), true
 	}
-	if ranges, epoch, ok := parseBody(body[originSize:], at.Offset); ok {
-		t.restored, t.high = Restored{ranges, epoch}, ranges[len(ranges)-1].To
+	if ranges, pinned, epoch, ok := parseBody(body[originSize:], at.Offset); ok {
+		t.restored, t.high, t.pins = Restored{ranges, epoch}, ranges[len(ranges)-1].To, pinned
 	}
 	return t, false
 }
 
-func parseBody(body []byte, commit int64) (ranges Ranges, epoch int32, ok bool) {
+func parseBody(body []byte, commit int64) (ranges Ranges, pinned pins, epoch int32, ok bool) {
 	ok = true
+	padded := false // the last number was
 	read := func(most int64) int64 {
 		n, size := binary.Uvarint(body)
 		if size <= 0 || n > uint64(most) {
 			ok = false
 			return 0
 		}
-		body = body[size:]
+		padded, body = size > 1 && body[size-1] == 0, body[size:]
 		return int64(n)
 	}
 	epoch = int32(read(math.MaxInt32+1) - 1)
@@ -137,8 +123,11 @@ func parseBody(body []byte, commit int64) (ranges Ranges, epoch int32, ok bool) 
 		last = from + read(math.MaxInt64-from)
 		ok = ok && last > from
 		ranges = append(ranges, Range{from, last})
+		if padded && len(pinned) < mostPins {
+			pinned = append(pinned, from)
+		}
 	}
-	return ranges, epoch, ok && len(ranges) > 0
+	return ranges, pinned, epoch, ok && len(ranges) > 0
 }
 
 func checksum(commit int64, body []byte) uint32 {

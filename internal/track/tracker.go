@@ -73,7 +73,7 @@ type Tracker[D any] struct {
 	high           int64     // just past the highest record finished
 
 	restored Restored // beyond next
-	pins     []int64  // in rising order; see Pin
+	pins     pins
 }
 
 // Restored is the offsets above the commit that an earlier owner finished.
@@ -128,6 +128,9 @@ func (t *Tracker[D]) Add(fetched Range, epoch int32, offsets []int64, data D) *B
 		b.before.Offset = fetched.From
 	}
 	t.next = Point{fetched.To, epoch}
+	if len(t.restored.ranges) > 0 && epoch > t.restored.epoch {
+		t.pins = t.pins.below(fetched.From) // the others are to be handled again
+	}
 	t.restored.ranges = t.restored.In(epoch).from(fetched.To)
 	if b.left == 0 {
 		return b
@@ -185,7 +188,7 @@ func (t *Tracker[D]) Truncate(to Point) {
 			t.Finish(b, i, 1)
 		}
 	}
-	t.next, t.high, t.restored = to, high, Restored{epoch: -1}
+	t.next, t.high, t.restored, t.pins = to, high, Restored{epoch: -1}, t.pins.below(to.Offset)
 }
 
 // Oldest returns the unfinished record with the lowest offset, or a nil block.

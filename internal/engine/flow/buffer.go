@@ -106,9 +106,6 @@ func (b *Buffer) newPartition(a Assignment) *Partition {
 		b.effects.Commit = true // or a restart would choose again, and skip what came between
 	}
 	tracker, recreated := track.Resume[*Chunk](start, a.Metadata, a.Log)
-	if b.cfg.Dedup {
-		tracker.PinRestored()
-	}
 	if recreated {
 		b.effects.log(slog.LevelError, "topic_deleted_or_recreated", slog.String("topic", a.Partition.Topic))
 	}
