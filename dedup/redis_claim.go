@@ -43,6 +43,7 @@ func (s *Redis) claim(ctx context.Context, claims []Claim, _ [][]Claim) error {
 				bids = append(bids, bid{&claims[i], &spots[i], values.at(i)})
 			}
 		}
+		slices.SortFunc(bids, func(a, b bid) int { return byToken(a.Claim, b.Claim) }) // as a receipt's sample expects
 		if s.mostlyDone.Load() {
 			if bids, err = s.dropDone(ctx, now, bids); err != nil {
 				return err

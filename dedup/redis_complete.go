@@ -179,21 +179,30 @@ func (s *Redis) writeReceipts(ctx context.Context, bundles []bundle) error {
 	return nil
 }
 
-// sample takes the claim that was made first and the one that was made last, or on a cluster several of each.
-func (s *Redis) sample(claims []Claim) []Claim {
-	if !s.server.cluster.Load() {
-		return []Claim{slices.MinFunc(claims, byAge), slices.MaxFunc(claims, byAge)}
+// sample takes the first and the last claim of each pipeline that wrote some, or on a cluster several of each.
+// Pipelines overtake each other, so one says nothing of another. The claims of one have the same Until.
+func (s *Redis) sample(claims []Claim) (sample []Claim) {
+	each := 1
+	if s.server.cluster.Load() {
+		each = 16 // to reach every node
 	}
-	each := min(16, len(claims)/2) // to reach every node
-	if !slices.IsSortedFunc(claims, byAge) {
-		claims = slices.SortedFunc(slices.Values(claims), byAge)
+	sent := make([]*Claim, len(claims))
+	for i := range claims {
+		sent[i] = &claims[i]
 	}
-	return slices.Concat(claims[:each], claims[len(claims)-each:])
+	slices.SortFunc(sent, func(a, b *Claim) int { return cmp.Or(a.Until.Compare(b.Until), byToken(a, b)) })
+	for i, c := range sent {
+		apart := func(j int) bool { return j < 0 || j >= len(sent) || !sent[j].Until.Equal(c.Until) }
+		if apart(i-each) || apart(i+each) {
+			sample = append(sample, *c)
+		}
+	}
+	return sample
 }
 
-// byAge orders the claims of a batch as they were sent, which is not the order in which they are marked.
-func byAge(a, b Claim) int {
-	return cmp.Or(a.Until.Compare(b.Until), cmp.Compare(a.Token.Index, b.Token.Index))
+// byToken is the order in which a pipeline writes its claims.
+func byToken(a, b *Claim) int {
+	return cmp.Or(cmp.Compare(a.Token.Batch, b.Token.Batch), cmp.Compare(a.Token.Index, b.Token.Index))
 }
 
 // readReceipts fetches the receipt of each batch that made one of the claims.

@@ -346,6 +346,37 @@ func TestABatchIsMarkedThoughRedisWasEmptiedWhileItWasClaimed(t *testing.T) {
 	}
 }
 
+// In both cases the claims that are lost have neither the first tokens nor the last.
+func TestABatchIsMarkedThoughItsClaimsReachedAnEmptiedRedisOutOfTurn(t *testing.T) {
+	t.Parallel()
+	const n = 45
+	for name, claim := range map[string]func(*interrupted, func([]dedup.Claim), []dedup.Claim){
+		"one pipeline overtakes another": func(client *interrupted, claim func([]dedup.Claim), claims []dedup.Claim) {
+			empty := client.f
+			client.f = func() { client.f = nil; claim(claims[20:30]); empty() }
+			claim(claims[:20])
+			claim(claims[30:])
+		},
+		"calls are joined in another order": func(client *interrupted, claim func([]dedup.Claim), claims []dedup.Claim) {
+			copy(claims, slices.Concat(claims[20:30], claims[:20]))
+			client.n, client.after = n, 10
+			claim(claims)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			env, ctx := sluicetest.NewInProcess(t), t.Context()
+			client := &interrupted{Client: env.Redis, f: env.FakeRedis.FlushAll}
+			store, claims := newStore(t, client, dedup.RedisConfig{}), bid(n)
+			claim(client, func(some []dedup.Claim) { require.NoError(t, store.Claim(ctx, some)) }, claims)
+			require.Nil(t, client.f, "Redis was emptied")
+			require.NoError(t, store.Complete(ctx, claims))
+			again := bid(n)
+			require.NoError(t, store.Claim(ctx, again))
+			requireStates(t, dedup.Done, again)
+		})
+	}
+}
+
 func TestARedisThatCouldEvictIDsIsRefused(t *testing.T) {
 	t.Parallel()
 	server, client := ownRedis(t, "maxmemory-policy volatile-lru")
