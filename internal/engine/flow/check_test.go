@@ -63,7 +63,7 @@ func (m *member) checkRun(w *worker) {
 func (m *member) checkCall(w *worker, slot int) {
 	r := m.find(w.Slots[slot].Record)
 	before := r.before()
-	follows := slot > w.Lane(slot).From && m.Batch != nil && m.find(w.Slots[slot-1].Record).record == r.previous
+	follows := slot > w.Lane(slot).From && m.Batch != nil && slices.Contains([]*record{r.previous, before}, m.find(w.Slots[slot-1].Record).record)
 	switch {
 	case r.lane.caller != nil && r.lane.caller != w:
 		m.fail(errOrder, "%v starts while another of its lane runs", r.record)
