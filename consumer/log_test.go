@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/consumer"
 	"github.com/sluice/sluice/internal/kafka"
 	"github.com/sluice/sluice/internal/testing/testkit"
+	"github.com/sluice/sluice/internal/track"
 	"github.com/sluice/sluice/sluicetest"
 )
 
@@ -78,6 +79,35 @@ func TestALogThatEndsBelowTheCommitIsReportedAndReadAgain(t *testing.T) {
 		r.requireHandled("a", "b")
 		r.log.Await(r, "msg=log_truncated")
 	})
+}
+
+// The group read offsets 2 and 3 from the leader of epoch 1. The leader of epoch 0 had meanwhile taken
+// other records at those offsets, and is elected again.
+func TestRecordsThatADeposedLeaderTookAreHandledWhenItIsElectedAgain(t *testing.T) {
+	for name, taken := range map[string]int{"fewer than were read": 1, "more than were read": 5} {
+		t.Run(name, func(t *testing.T) {
+			r, cluster := clusterRig(t, 2, 1)
+			r.write(0, "read0", "read1")
+			r.write(0, series("taken", taken)...)
+			epoch := cluster.PartitionInfo(r.topic, 0).Epoch
+			require.NoError(t, cmp.Or(cluster.MoveTopicPartition(r.topic, 0, 1), cluster.MoveTopicPartition(r.topic, 0, 0)))
+			r.write(0, "new")
+
+			described, err := kafka.Describe(r.ctx, testkit.Client(t, r.env), r.topic)
+			require.NoError(t, err)
+			read := track.New[struct{}](track.Unknown)
+			read.Add(track.Range{From: 0, To: 2}, epoch, nil, struct{}{})
+			read.Add(track.Range{From: 2, To: 4}, epoch+1, nil, struct{}{})
+			metadata, _ := read.Metadata(track.Log{ClusterID: described.ClusterID, TopicID: described.Topics[r.topic].TopicID}, track.MaxMetadata)
+			commit := kadm.Offset{Topic: r.topic, At: 4, LeaderEpoch: epoch + 1, Metadata: metadata}
+			require.NoError(t, r.admin.CommitAllOffsets(r.ctx, r.group, kadm.Offsets{r.topic: {0: commit}}))
+
+			r.start(r.config(nil))
+			r.await("the last record is handled", func() bool { return r.callsOf("new") > 0 })
+			r.requireHandled(append(series("taken", taken), "new")...)
+			r.log.Await(t, "msg=log_truncated group="+r.group+" topic="+r.topic+" partition=0 offset=2 had_read_to=4")
+		})
+	}
 }
 
 func (r *rig) recreateTopic() {

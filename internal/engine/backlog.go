@@ -97,20 +97,22 @@ func (b *backlog) pop() {
 func (b *backlog) clear() { b.arrivals, b.deliveries, b.inflated, b.compressed = nil, nil, 0, 0 }
 
 // admit gives the flow all that it has room for, and finds out how much is left.
-func (b *backlog) admit(f *flow.Flow, order flow.Order, now time.Time) {
+// It reports whether the cursor has gone on past records that were never read.
+func (b *backlog) admit(f *flow.Flow, order flow.Order, now time.Time) (overshot bool) {
 	for len(b.arrivals) > 0 && f.Admit(b.part, b.arrivals[0], now) {
 		a := b.arrivals[0]
 		b.arrivals[0], b.arrivals = nil, b.arrivals[1:]
 		b.admitted, b.inflated, b.movedAt = track.Point{Offset: a.Fetched.To, Epoch: a.Epoch}, b.inflated-a.Cost(order), now
 		b.part.SetEnd(max(b.end, a.Fetched.To))
 	}
-	for len(b.arrivals) == 0 && len(b.deliveries) > 0 && b.deliveries[0].Jump != nil {
-		to := *b.deliveries[0].Jump
+	for !overshot && len(b.arrivals) == 0 && len(b.deliveries) > 0 && b.deliveries[0].Jump != nil {
+		cut := *b.deliveries[0].Jump
+		to := b.part.Shared(cut)
 		if to.Offset < b.admitted.Offset {
 			b.restored = track.Restored{} // they were of the records that are lost
 		}
 		b.part.Jump(to, f.Effects)
-		b.admitted = to
+		b.admitted, overshot = to, to != cut
 		b.pop()
 	}
 	if b.news {
@@ -122,6 +124,7 @@ func (b *backlog) admit(f *flow.Flow, order flow.Order, now time.Time) {
 	if b.full {
 		f.Buffer.SetFull(b.part, now)
 	}
+	return overshot
 }
 
 // credit is how many bytes may be fetched, if the partition is to hold no more than its part of them.

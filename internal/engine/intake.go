@@ -121,16 +121,22 @@ func (in *intake) unpack(ctx context.Context) {
 // admit gives the flow all that it has room for. It reports whether the partitions have changed.
 func (in *intake) admit() (changed bool) {
 	var parts []*flow.Partition
+	var overshot []*backlog
 	in.pool.Do(func(f *flow.Flow, now time.Time) {
 		if changed = f.Buffer.Version() != in.version; changed {
 			in.version, parts = f.Buffer.Version(), f.Buffer.Partitions()
 		}
 		for _, b := range in.backlogs {
-			b.admit(f, in.packer.order, now)
+			if b.admit(f, in.packer.order, now) {
+				overshot = append(overshot, b)
+			}
 		}
 		in.free = max(f.Buffer.Free(), 0)
 		in.demand.observe(f, now)
 	})
+	for _, b := range overshot {
+		in.rewind(b, 0)
+	}
 	if changed {
 		in.follow(parts)
 	}

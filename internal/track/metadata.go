@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"iter"
 	"math"
+	"slices"
 	"strings"
 )
 
@@ -17,6 +18,9 @@ const (
 
 	// MaxMetadata is the longest metadata that Kafka accepts by default.
 	MaxMetadata = 4096
+
+	// beyond is an offset that no log reaches. The ends of epochs are written as ranges from there on.
+	beyond = 1 << 62
 )
 
 var encoding = base64.RawURLEncoding
@@ -44,35 +48,82 @@ func (t *Tracker[D]) Metadata(log Log, limit int, also ...int64) (metadata strin
 	head = binary.AppendUvarint(head, uint64(int64(max(t.next.Epoch, t.restored.epoch, -1))+1))
 	pinned := t.pins.from(commit)
 	pieces := pinned.split(t.Finished(also...))
-	body, whole := appendRanges(head, commit, pieces, room, room)
+	d := draft{head, commit}
+	whole = d.addRanges(pieces, room, room)
 	if !whole && len(pinned) > 0 {
 		const pinSize = 6 // about
-		body, _ = appendRanges(head, commit, pieces, room-min(len(pinned)*pinSize, room/2), room)
+		d = draft{head, commit}
+		d.addRanges(pieces, room-min(len(pinned)*pinSize, room/2), room)
 	}
-	if len(body) > room {
+	d.addEnds(slices.Concat(t.ends, t.restored.ends.since(t.next.Epoch)).latest(), room)
+	if len(d.data) > room {
 		return "", whole
 	}
-	return metadataPrefix + encoding.EncodeToString(binary.BigEndian.AppendUint32(body, checksum(commit, body))), whole
+	return metadataPrefix + encoding.EncodeToString(binary.BigEndian.AppendUint32(d.data, checksum(commit, d.data))), whole
 }
 
-// appendRanges adds the ranges after an offset until the body has one length, and then the pinned ones until it has another.
-func appendRanges(body []byte, last int64, ranges iter.Seq2[Range, bool], forAll, forPinned int) (_ []byte, whole bool) {
+// draft is metadata that is being written.
+type draft struct {
+	data []byte
+	last int64 // the end of its last range, or the commit
+}
+
+func (d draft) with(r Range) draft {
+	return draft{binary.AppendUvarint(binary.AppendUvarint(d.data, uint64(r.From-d.last)), uint64(r.To-r.From)), r.To}
+}
+
+// addRanges adds ranges until the draft has one length, and then the pinned ones until it has another.
+func (d *draft) addRanges(ranges iter.Seq2[Range, bool], forAll, forPinned int) (whole bool) {
 	whole = true
 	for r, pinned := range ranges {
-		longer := binary.AppendUvarint(binary.AppendUvarint(body, uint64(r.From-last)), uint64(r.To-r.From))
+		longer := d.with(r)
 		if pinned { // its length is padded, which tells the next owner to keep the pin
-			longer[len(longer)-1] |= 0x80
-			longer = append(longer, 0)
+			longer.data[len(longer.data)-1] |= 0x80
+			longer.data = append(longer.data, 0)
 		}
-		whole = whole && len(longer) <= forAll
-		if !whole && (forPinned == forAll || pinned && len(longer) > forPinned) {
+		whole = whole && len(longer.data) <= forAll
+		if !whole && (forPinned == forAll || pinned && len(longer.data) > forPinned) {
 			break
 		}
 		if whole || pinned {
-			body, last = longer, r.To
+			*d = longer
 		}
 	}
-	return body, whole
+	return whole
+}
+
+// beforeEnds is what the first end of an epoch is counted from.
+var beforeEnds = Point{0, -2}
+
+// addEnds adds as many of the latest ends as there is room for. Each is a range whose distance
+// is the step in offset, and whose length is the step in epoch.
+func (d *draft) addEnds(ends epochEnds, room int) {
+	for ; len(ends) > 0; ends = ends[1:] {
+		longer, last, previous := *d, int64(beyond), beforeEnds
+		for _, end := range ends {
+			from := last + end.Offset - previous.Offset
+			last, previous = from+int64(end.Epoch)-int64(previous.Epoch), end
+			longer = longer.with(Range{from, last})
+		}
+		if len(longer.data) <= room {
+			*d = longer
+			return
+		}
+	}
+}
+
+// readEnds is the reverse of addEnds.
+func readEnds(ranges Ranges) (ends epochEnds) {
+	last, end := int64(beyond), beforeEnds
+	for _, r := range ranges {
+		epoch := int64(end.Epoch) + r.To - r.From
+		if r.From < last || epoch > math.MaxInt32 {
+			return nil
+		}
+		last, end = r.To, Point{end.Offset + r.From - last, int32(epoch)}
+		ends = append(ends, end)
+	}
+	return ends.latest()
 }
 
 // Resume returns a tracker that starts from a commit. Metadata that is foreign,
@@ -99,8 +150,14 @@ func Resume[D any](at Point, metadata string, log Log) (t *Tracker[D], recreated
 		}
 		return New[D](Unknown), true
 	}
-	if ranges, pinned, epoch, ok := parseBody(body[originSize:], at.Offset); ok {
-		t.restored, t.high, t.pins = Restored{ranges, epoch}, ranges[len(ranges)-1].To, pinned
+	ranges, pinned, epoch, ok := parseBody(body[originSize:], at.Offset)
+	if !ok {
+		return t, false
+	}
+	ends := readEnds(ranges.from(beyond))
+	t.ends = ends.before(at.Epoch)
+	if ranges = ranges.below(beyond); len(ranges) > 0 {
+		t.restored, t.high, t.pins = Restored{ranges, epoch, ends}, ranges[len(ranges)-1].To, pinned
 	}
 	return t, false
 }
@@ -127,7 +184,7 @@ func parseBody(body []byte, commit int64) (ranges Ranges, pinned pins, epoch int
 			pinned = append(pinned, from)
 		}
 	}
-	return ranges, pinned, epoch, ok && len(ranges) > 0
+	return ranges, pinned, epoch, ok
 }
 
 func checksum(commit int64, body []byte) uint32 {

@@ -64,6 +64,15 @@ func (rs Ranges) from(offset int64) Ranges {
 	return rs[i:]
 }
 
+// below drops the offsets from this one on.
+func (rs Ranges) below(offset int64) Ranges {
+	n := len(rs) - len(rs.from(offset))
+	if n < len(rs) && rs[n].From < offset {
+		return append(rs[:n:n], Range{rs[n].From, offset})
+	}
+	return rs[:n]
+}
+
 // Tracker follows one partition. Only unfinished records take up memory: any
 // other offset below Next is finished, whether it was handled, filtered or
 // never existed. D is what the caller attaches to each block.
@@ -74,21 +83,7 @@ type Tracker[D any] struct {
 
 	restored Restored // beyond next
 	pins     pins
-}
-
-// Restored is the offsets above the commit that an earlier owner finished.
-type Restored struct {
-	ranges Ranges
-	epoch  int32 // the highest that it had seen
-}
-
-// In returns the offsets, if they hold for records of this leader epoch. After a
-// later one has begun, they may have been truncated and used again.
-func (r Restored) In(epoch int32) Ranges {
-	if epoch > r.epoch {
-		return nil
-	}
-	return r.ranges
+	ends     epochEnds // of the epochs before next's
 }
 
 // Block is records that were added together.
@@ -107,7 +102,7 @@ type Block[D any] struct {
 
 // New returns a tracker that starts at a committed point, or at [Unknown].
 func New[D any](start Point) *Tracker[D] {
-	return &Tracker[D]{next: start, restored: Restored{epoch: -1}}
+	return &Tracker[D]{next: start, restored: nothingRestored}
 }
 
 // Next is the point just past the last record fetched.
@@ -127,11 +122,13 @@ func (t *Tracker[D]) Add(fetched Range, epoch int32, offsets []int64, data D) *B
 	if t.next.Offset < 0 {
 		b.before.Offset = fetched.From
 	}
-	t.next = Point{fetched.To, epoch}
-	if len(t.restored.ranges) > 0 && epoch > t.restored.epoch {
-		t.pins = t.pins.below(fetched.From) // the others are to be handled again
+	t.next, t.ends = Point{fetched.To, epoch}, t.ends.enter(epoch, b.before)
+	if reach := t.restored.reach(epoch); len(t.restored.ranges) > 0 && reach < fetched.To {
+		t.pins, t.restored.ranges = t.pins.below(max(fetched.From, reach)), nil // the others are to be handled again
 	}
-	t.restored.ranges = t.restored.In(epoch).from(fetched.To)
+	if t.restored.ranges = t.restored.ranges.from(fetched.To); len(t.restored.ranges) == 0 {
+		t.restored = nothingRestored
+	}
 	if b.left == 0 {
 		return b
 	}
@@ -188,7 +185,8 @@ func (t *Tracker[D]) Truncate(to Point) {
 			t.Finish(b, i, 1)
 		}
 	}
-	t.next, t.high, t.restored, t.pins = to, high, Restored{epoch: -1}, t.pins.below(to.Offset)
+	t.next, t.high, t.restored = to, high, nothingRestored
+	t.pins, t.ends = t.pins.below(to.Offset), t.ends.before(to.Epoch)
 }
 
 // Oldest returns the unfinished record with the lowest offset, or a nil block.

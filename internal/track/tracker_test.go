@@ -32,6 +32,9 @@ type model struct {
 	known   map[int64]bool // those of them that the tracker has no excuse to forget
 	open    map[int64]handle
 	next    int64
+
+	deposed []Point // the log of a former leader, if the tracker has no excuse to forget where it differs
+	revived bool    // such a log has come back, so commits need room for the ends of epochs
 }
 
 func (m *model) append(t *rapid.T) {
@@ -128,11 +131,17 @@ func (m *model) suppose(t *rapid.T) {
 
 func (m *model) restart(t *rapid.T) {
 	limit := rapid.SampledFrom([]int{0, 32, MaxMetadata, MaxMetadata}).Draw(t, "limit")
+	if m.revived && limit > 0 {
+		limit = MaxMetadata
+	}
 	commit := m.tracker.Commit()
 	metadata, whole := m.tracker.Metadata(log, limit)
 	require.LessOrEqual(t, len(metadata), limit)
 	if !whole {
 		clear(m.known)
+	}
+	if limit < MaxMetadata {
+		m.deposed = nil
 	}
 	m.tracker, _ = Resume[int](commit, metadata, log)
 	m.next = max(commit.Offset, 0)
@@ -146,10 +155,19 @@ func (m *model) truncate(t *rapid.T) {
 	if m.log = m.log[:keep]; keep > 0 {
 		to = Point{m.log[keep-1].Offset + 1, m.log[keep-1].Epoch}
 	}
-	m.epoch++
-	gone := func(offset int64, _ bool) bool { return offset >= to.Offset }
+	m.lose(to.Offset)
+	m.cut(to)
+}
+
+// lose has a new leader use the offsets from one on for other records.
+func (m *model) lose(from int64) {
+	m.epoch, m.deposed = m.epoch+1, nil
+	gone := func(offset int64, _ bool) bool { return offset >= from }
 	maps.DeleteFunc(m.done, gone)
 	maps.DeleteFunc(m.known, gone)
+}
+
+func (m *model) cut(to Point) {
 	if to.Offset >= m.next {
 		return
 	}
@@ -160,6 +178,44 @@ func (m *model) truncate(t *rapid.T) {
 			m.tracker.Finish(h.block, h.index, 1) // a handler that returns late
 			delete(m.open, offset)
 		}
+	}
+}
+
+// elect chooses a new leader. The former one may take more records, which nobody reads.
+func (m *model) elect(t *rapid.T) {
+	if n := len(m.log); n > 0 && rapid.Bool().Draw(t, "goes on") {
+		m.append(t)
+		m.log, m.deposed = m.log[:n], slices.Clone(m.log)
+	}
+	if m.epoch++; len(m.deposed) > 0 && m.epoch-m.deposed[len(m.deposed)-1].Epoch >= mostEpochs {
+		m.deposed = nil
+	}
+}
+
+// revive elects the former leader again, and asks it about its log as a fetcher does.
+func (m *model) revive(t *rapid.T) {
+	if m.deposed == nil {
+		t.Skip()
+	}
+	same := 0
+	for same < min(len(m.log), len(m.deposed)) && m.log[same] == m.deposed[same] {
+		same++
+	}
+	m.log, m.revived = m.deposed, true
+	m.lose(m.log[same-1].Offset + 1)
+	for {
+		from, end := m.tracker.Next(), Point{0, -1}
+		for _, r := range m.log {
+			if r.Epoch <= from.Epoch {
+				end = Point{r.Offset + 1, r.Epoch}
+			}
+		}
+		if from.Epoch < 0 || end.Epoch == from.Epoch && end.Offset >= from.Offset {
+			return
+		}
+		to := m.tracker.Shared(Point{min(end.Offset, from.Offset), end.Epoch})
+		require.Less(t, to.Offset, from.Offset)
+		m.cut(to)
 	}
 }
 
@@ -185,7 +241,7 @@ func TestTheTrackerAgreesWithANaiveModel(t *testing.T) {
 		m := &model{tracker: New[int](Unknown), done: map[int64]bool{}, known: map[int64]bool{}, open: map[int64]handle{}}
 		t.Repeat(map[string]func(*rapid.T){
 			"append": m.append, "fetch": m.fetch, "finish": m.finish, "finish more": m.finish, "restart": m.restart,
-			"shrink": m.shrink, "suppose": m.suppose, "truncate": m.truncate, "elect": func(*rapid.T) { m.epoch++ }, "": m.check,
+			"shrink": m.shrink, "suppose": m.suppose, "truncate": m.truncate, "elect": m.elect, "revive": m.revive, "": m.check,
 		})
 	})
 }
@@ -214,6 +270,27 @@ func TestVersion1IsWrittenAndRead(t *testing.T) {
 	assert.Equal(t, Ranges{{101, 105}, {106, 110}}, restored(log, 100, golden, 7))
 }
 
+// The log was read from 90. Epoch 3 ended at 95, and epoch 5 at 105. Offsets 100 and 105 are unfinished.
+const goldenWithEpochs = "sluice.v1.5cVplJY0To4IAQQBBOz_________PwEFBAoC4yo9iw"
+
+func TestTheEndsOfEpochsAreWrittenAndRead(t *testing.T) {
+	tracker := New[int](Point{90, -1})
+	tracker.Add(Range{90, 95}, 3, nil, 0)
+	tracker.Add(Range{95, 105}, 5, []int64{100}, 0)
+	tracker.Finish(tracker.Add(Range{105, 110}, 7, []int64{105, 109}, 0), 1, 1)
+	metadata, _ := tracker.Metadata(log, MaxMetadata)
+	assert.Equal(t, goldenWithEpochs, metadata)
+
+	tracker, _ = Resume[int](Point{100, 5}, goldenWithEpochs, log)
+	assert.Equal(t, Ranges{{101, 105}, {106, 110}}, tracker.Restored().In(7))
+	assert.Equal(t, Ranges{{101, 105}}, tracker.Restored().In(5))
+	assert.Empty(t, tracker.Restored().In(6))
+	assert.Equal(t, Point{95, 3}, tracker.Shared(Point{98, 3}))
+	assert.Equal(t, Point{93, 3}, tracker.Shared(Point{93, 3}))
+	assert.Equal(t, Point{95, 3}, tracker.Shared(Point{98, 4}))
+	assert.Equal(t, Point{90, -1}, tracker.Shared(Point{98, 2}))
+}
+
 func TestMetadataThatDoesNotBelongIsIgnored(t *testing.T) {
 	for other, want := range map[Log]Point{
 		{"cluster", [16]byte{9}}: Unknown, // the topic was recreated
@@ -236,14 +313,17 @@ func TestMetadataThatDoesNotBelongIsIgnored(t *testing.T) {
 
 func FuzzRestore(f *testing.F) {
 	f.Add([]byte{8, 1, 4, 1, 4}, int64(100))
+	f.Add(append(binary.AppendUvarint([]byte{8}, beyond-10), 1, 5, 4), int64(100))
 	f.Fuzz(func(t *testing.T, body []byte, offset int64) {
 		restored(log, offset, metadataPrefix+string(body), -1)
 		// With the right checksum, so as to reach the parser.
 		cluster, topic := log.checksums()
 		body = append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, cluster), topic), body...)
 		signed := binary.BigEndian.AppendUint32(body, checksum(offset, body))
+		tracker, _ := Resume[int](Point{offset, 7}, metadataPrefix+encoding.EncodeToString(signed), log)
+		require.LessOrEqual(t, tracker.Shared(Point{offset, 3}).Offset, offset)
 		last := offset
-		for _, r := range restored(log, offset, metadataPrefix+encoding.EncodeToString(signed), -1) {
+		for _, r := range tracker.Restored().In(-1) {
 			require.True(t, 0 <= last && last <= r.From && r.From < r.To, "%v after %d", r, last)
 			last = r.To
 		}

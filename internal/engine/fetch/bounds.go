@@ -45,7 +45,8 @@ func (s *source) jump(c *Cursor, to track.Point) {
 }
 
 // validate asks where the epoch of each cursor's last record ends. If that is before the
-// cursor, the log was truncated, and its offsets from there on name other records.
+// cursor, the log was truncated, and its offsets from there on name other records. So it was if the
+// log lacks that epoch, and the answer is about an earlier one.
 func (s *source) validate(ctx context.Context, asks []ask) {
 	req, answers := kmsg.NewPtrOffsetForLeaderEpochRequest(), map[track.Partition]answer{}
 	req.ReplicaID = -1
@@ -73,8 +74,8 @@ func (s *source) validate(ctx context.Context, asks []ask) {
 		}
 	}
 	s.settle(asks, answers, func(c *Cursor, end track.Point) {
-		if end.Offset >= 0 && end.Offset < c.next.Offset {
-			s.jump(c, end)
+		if end.Offset >= 0 && (end.Offset < c.next.Offset || end.Epoch < c.next.Epoch) {
+			s.jump(c, track.Point{Offset: min(end.Offset, c.next.Offset), Epoch: end.Epoch})
 		}
 	})
 }
