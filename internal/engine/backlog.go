@@ -108,11 +108,8 @@ func (b *backlog) admit(f *flow.Flow, order flow.Order, now time.Time) (overshot
 	for !overshot && len(b.arrivals) == 0 && len(b.deliveries) > 0 && b.deliveries[0].Jump != nil {
 		cut := *b.deliveries[0].Jump
 		to := b.part.Shared(cut)
-		if to.Offset < b.admitted.Offset {
-			b.restored = track.Restored{} // they were of the records that are lost
-		}
 		b.part.Jump(to, f.Effects)
-		b.admitted, overshot = to, to != cut
+		b.admitted, b.restored, overshot = to, b.part.StillRestored(), to != cut
 		b.pop()
 	}
 	if b.news {

@@ -34,8 +34,6 @@ func (e epochEnds) before(epoch int32) epochEnds {
 	return e
 }
 
-func (e epochEnds) since(epoch int32) epochEnds { return e[len(e.before(epoch)):] }
-
 // of is the end of an epoch or, if none of that was read, of the one before.
 func (e epochEnds) of(epoch int32) (end Point, known bool) {
 	for _, end := range slices.Backward(e) {
@@ -79,4 +77,24 @@ func (r Restored) reach(epoch int32) int64 {
 		return end.Offset
 	}
 	return 0
+}
+
+// continuing returns the ends for a commit that carries these ranges on, given those of what was read up to a point.
+func (r Restored) continuing(read epochEnds, next Point) epochEnds {
+	if next.Epoch >= r.epoch {
+		return read
+	}
+	reach := r.reach(next.Epoch)
+	if reach == math.MaxInt64 {
+		return r.ends // with a hole in the list, the next owner would think that an epoch had no records
+	}
+	// Replicas compact at their own pace, so this one may have had more of the epoch.
+	last := Point{max(reach, next.Offset), next.Epoch}
+	ends := append(slices.Clip(read), last)
+	for _, end := range r.ends {
+		if end.Epoch > last.Epoch {
+			ends = append(ends, Point{max(end.Offset, last.Offset), end.Epoch})
+		}
+	}
+	return ends.latest()
 }

@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"iter"
 	"math"
-	"slices"
 	"strings"
 )
 
@@ -55,7 +54,7 @@ func (t *Tracker[D]) Metadata(log Log, limit int, also ...int64) (metadata strin
 		d = draft{head, commit}
 		d.addRanges(pieces, room-min(len(pinned)*pinSize, room/2), room)
 	}
-	d.addEnds(slices.Concat(t.ends, t.restored.ends.since(t.next.Epoch)).latest(), room)
+	d.addEnds(t.restored.continuing(t.ends, t.next), room)
 	if len(d.data) > room {
 		return "", whole
 	}

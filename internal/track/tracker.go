@@ -124,9 +124,9 @@ func (t *Tracker[D]) Add(fetched Range, epoch int32, offsets []int64, data D) *B
 	}
 	t.next, t.ends = Point{fetched.To, epoch}, t.ends.enter(epoch, b.before)
 	if reach := t.restored.reach(epoch); len(t.restored.ranges) > 0 && reach < fetched.To {
-		t.pins, t.restored.ranges = t.pins.below(max(fetched.From, reach)), nil // the others are to be handled again
+		t.pins = t.pins.below(max(fetched.From, reach)) // the others are to be handled again
 	}
-	if t.restored.ranges = t.restored.ranges.from(fetched.To); len(t.restored.ranges) == 0 {
+	if t.restored.ranges = t.restored.ranges.from(fetched.To); len(t.restored.ranges) == 0 || epoch > t.restored.epoch {
 		t.restored = nothingRestored
 	}
 	if b.left == 0 {
@@ -179,14 +179,17 @@ func (t *Tracker[D]) unlink(b *Block[D]) {
 
 // Truncate notes that offsets from the point on will name other records.
 func (t *Tracker[D]) Truncate(to Point) {
-	high := min(t.high, to.Offset)
+	high := t.high
 	for b, i := range t.unfinished(nil) {
 		if b.offsets[i] >= to.Offset {
 			t.Finish(b, i, 1)
 		}
 	}
-	t.next, t.high, t.restored = to, high, nothingRestored
-	t.pins, t.ends = t.pins.below(to.Offset), t.ends.before(to.Epoch)
+	t.next, t.high, t.pins, t.ends = to, high, t.pins.below(to.Offset), t.ends.before(to.Epoch)
+	// If the earlier owner saw an epoch end here, compaction may have removed just the next one. The later ones tell.
+	if end, known := t.restored.ends.of(to.Epoch); !known || end != to {
+		t.restored, t.high = nothingRestored, min(high, to.Offset)
+	}
 }
 
 // Oldest returns the unfinished record with the lowest offset, or a nil block.

@@ -291,6 +291,37 @@ func TestTheEndsOfEpochsAreWrittenAndRead(t *testing.T) {
 	assert.Equal(t, Point{90, -1}, tracker.Shared(Point{98, 2}))
 }
 
+func handOver(t *Tracker[int]) *Tracker[int] {
+	metadata, _ := t.Metadata(log, MaxMetadata)
+	next, _ := Resume[int](t.Commit(), metadata, log)
+	return next
+}
+
+func TestRangesOutliveOwnersThatKnowOnlySomeEndsOfEpochs(t *testing.T) {
+	tracker, _ := Resume[int](Point{100, 3}, golden, log) // which has none
+	tracker.Add(Range{100, 101}, 3, []int64{100}, 0)
+	tracker.Add(Range{101, 103}, 5, nil, 0)
+	tracker = handOver(tracker)
+	assert.Equal(t, Ranges{{101, 103}, {103, 105}, {106, 110}}, tracker.Restored().In(5))
+}
+
+func TestRangesOutliveReplicasThatWereCompactedDifferently(t *testing.T) {
+	t.Run("one has more of an epoch", func(t *testing.T) {
+		tracker, _ := Resume[int](Point{100, 5}, goldenWithEpochs, log)
+		tracker.Finish(tracker.Add(Range{100, 106}, 5, []int64{100, 105}, 0), 1, 1)
+		tracker = handOver(tracker)
+		assert.Equal(t, Ranges{{101, 106}}, tracker.Restored().In(5))
+		assert.True(t, tracker.Restored().In(7).Contains(109))
+	})
+	t.Run("one has nothing of an epoch", func(t *testing.T) {
+		tracker, _ := Resume[int](Point{100, 5}, goldenWithEpochs, log)
+		tracker.Truncate(tracker.Shared(Point{100, 3}))
+		assert.Empty(t, handOver(tracker).Restored().In(3))
+		tracker.Add(Range{95, 110}, 7, []int64{105}, 0)
+		assert.Equal(t, Ranges{{106, 110}}, handOver(tracker).Restored().In(7))
+	})
+}
+
 func TestMetadataThatDoesNotBelongIsIgnored(t *testing.T) {
 	for other, want := range map[Log]Point{
 		{"cluster", [16]byte{9}}: Unknown, // the topic was recreated

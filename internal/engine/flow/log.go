@@ -25,6 +25,9 @@ func (p *Partition) SetFetchError(err error, now time.Time, effects *Effects) {
 // Shared is the last point that what was read can have in common with a log that was cut.
 func (p *Partition) Shared(cut track.Point) track.Point { return p.tracker.Shared(cut) }
 
+// StillRestored is the part of Restored that lies ahead, and has not been lost.
+func (p *Partition) StillRestored() track.Restored { return p.tracker.Restored() }
+
 // Jump notes that the next record is not the one after the last, because the log no
 // longer has that. Records that are already in lanes are still handled.
 func (p *Partition) Jump(to track.Point, effects *Effects) {
