@@ -297,3 +297,26 @@ func TestARunningHandlerIsCancelledOnceTheSessionMayHaveExpired(t *testing.T) {
 		r.catchUp()
 	})
 }
+
+func TestAMemberThatWasDroppedDuringAHandoverStopsTryingToCommit(t *testing.T) {
+	inEveryOrderFaked(t, 2, func(r *rig) {
+		r.write(0, "slow0")
+		r.write(1, "slow1")
+		slow := r.gate()
+		cfg := r.config(slow.holds("slow0", "slow1"))
+		cfg.DrainTimeout, cfg.CommitInterval = time.Minute, time.Hour
+		r.start(cfg)
+		r.awaitCall("slow0")
+		r.awaitCall("slow1")
+		r.start(cfg)
+		r.log.Await(r, "msg=partitions_revoked")
+		var refused atomic.Int32
+		r.env.FakeKafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.UnknownMemberID, Count: -1, When: func(kmsg.Request) bool {
+			return refused.Add(1) <= 100
+		}})
+		slow.open()
+		r.log.Await(r, "msg=handover_incomplete")
+		refused.Store(100)
+		r.catchUp()
+	})
+}

@@ -142,7 +142,7 @@ func conclude(f *flow.Flow, commit *flow.Commit, errs []error, err error, now ti
 	return err
 }
 
-// finish commits until the partitions have no progress left, or ctx ends.
+// finish commits until the partitions have no progress left, ctx ends, or the group has dropped the member.
 func (c *committer) finish(ctx context.Context, parts []*flow.Partition) (err error) {
 	for {
 		var behind []sluice.Position
@@ -150,7 +150,7 @@ func (c *committer) finish(ctx context.Context, parts []*flow.Partition) (err er
 		switch {
 		case len(behind) == 0:
 			return nil
-		case ctx.Err() != nil || c.broken() != nil:
+		case ctx.Err() != nil || c.broken() != nil || errors.Is(err, kerr.UnknownMemberID):
 			return fmt.Errorf("the last commit failed, so records will come again from %s: %w", work.List(behind), cmp.Or(c.broken(), err, ctx.Err()))
 		}
 		if err = c.commit(ctx); err != nil {

@@ -179,7 +179,7 @@ func (s *session) checkKafka(ctx context.Context) error {
 
 // Joined implements [group.Listener].
 func (s *session) Joined() {
-	s.engine.pool.Do(func(f *flow.Flow, now time.Time) { f.Gate.Prove(s.member.ProofOfJoin(now)) })
+	s.engine.pool.Do(func(f *flow.Flow, _ time.Time) { f.Gate.Prove(s.member.ProofOfJoin()) })
 	s.engine.board.Set(sluice.ProblemGroup, nil)
 	s.engine.board.Start()
 }

@@ -23,7 +23,7 @@ import (
 
 // Listener hears of a member's rebalances. The group waits for its methods to return.
 type Listener interface {
-	// Joined says that the group has just counted the member in.
+	// Joined says that the group has counted the member in. [Member.ProofOfJoin] says for how long.
 	Joined()
 	// Assigned gives the commits of new partitions. It may repeat some.
 	Assigned(commits []track.Commit)

@@ -12,7 +12,7 @@ import (
 )
 
 // session works out how long the group will surely keep a member. Under the classic
-// protocol that is the client's timeout, from the last commit. Under KIP-848 it is
+// protocol that is the client's timeout, from the last commit or join. Under KIP-848 it is
 // the broker's timeout, from the last heartbeat; a commit does not start it again.
 //
 // The client does not show whether a heartbeat was accepted, only which broker answered.
@@ -23,6 +23,7 @@ type session struct {
 	brokers   time.Duration             // the timeout under KIP-848, if it is known
 	heartbeat atomic.Pointer[heartbeat] // the last to be answered; nil under the classic protocol
 	committer atomic.Int32              // the broker that answered the last commit
+	synced    atomic.Pointer[time.Time] // when the request that ended the last join was sent; nil under KIP-848
 }
 
 type heartbeat struct {
@@ -37,14 +38,18 @@ func (s *session) OnBrokerE2E(broker kgo.BrokerMetadata, key int16, trip kgo.Bro
 	}
 	switch kmsg.Key(key) {
 	case kmsg.ConsumerGroupHeartbeat:
-		s.heartbeat.Store(&heartbeat{time.Now().Add(-trip.DurationE2E()), broker.NodeID})
-	case kmsg.JoinGroup:
+		s.heartbeat.Store(&heartbeat{sent(trip), broker.NodeID})
+		s.synced.Store(nil)
+	case kmsg.SyncGroup:
 		s.heartbeat.Store(nil)
+		s.synced.Store(new(sent(trip)))
 	case kmsg.OffsetCommit, kmsg.TxnOffsetCommit:
 		s.committer.Store(broker.NodeID)
 	default:
 	}
 }
+
+func sent(trip kgo.BrokerE2E) time.Time { return time.Now().Add(-trip.DurationE2E()) }
 
 // Span is how long one proof of membership lasts. A tenth of the timeout is kept back
 // for cancelled handlers to return.
@@ -71,13 +76,14 @@ func (m *Member) Proof(now time.Time) func() time.Time {
 	}
 }
 
-// ProofOfJoin is how long a member that has just joined will surely keep its partitions. Under
-// KIP-848 it is the zero time, since the client also reports a join after a heartbeat has failed.
-func (m *Member) ProofOfJoin(now time.Time) time.Time {
-	if m.session.heartbeat.Load() != nil {
-		return time.Time{}
+// ProofOfJoin is how long a member that has joined will surely keep its partitions. It counts from the
+// request, since the client reports a join only after the handover that follows, which can outlast a session.
+// Under KIP-848 it is the zero time, since the client also reports a join after a heartbeat has failed.
+func (m *Member) ProofOfJoin() time.Time {
+	if synced := m.session.synced.Load(); synced != nil {
+		return synced.Add(m.Span())
 	}
-	return now.Add(m.Span())
+	return time.Time{}
 }
 
 // LearnTimeout asks for the broker's session timeout, if that is the one that will

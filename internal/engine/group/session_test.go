@@ -22,18 +22,28 @@ func TestOnlyAHeartbeatToTheCoordinatorProvesMembershipUnderKIP848(t *testing.T)
 			answered(key, coordinator)
 			return prove()
 		}
-		assert.Equal(t, time.Now().Add(9*time.Second), m.ProofOfJoin(time.Now()), "the classic protocol")
+		answered(kmsg.SyncGroup, coordinator)
 		assert.Equal(t, time.Now().Add(9*time.Second), commit(kmsg.OffsetCommit), "the classic protocol")
 
 		for _, key := range []kmsg.Key{kmsg.OffsetCommit, kmsg.TxnOffsetCommit} {
 			answered(key, former)
 			answered(kmsg.ConsumerGroupHeartbeat, former)
-			assert.Zero(t, m.ProofOfJoin(time.Now()))
+			assert.Zero(t, m.ProofOfJoin())
 			assert.Zero(t, commit(key))
 
 			answered(kmsg.ConsumerGroupHeartbeat, coordinator)
 			time.Sleep(time.Second)
 			assert.Equal(t, time.Now().Add(8*time.Second), commit(key))
 		}
+	})
+}
+
+func TestAJoinProvesMembershipFromItsRequestHoweverLateItIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, began := &Member{session: session{timeout: 10 * time.Second}}, time.Now()
+		time.Sleep(time.Second)
+		m.session.OnBrokerE2E(kgo.BrokerMetadata{}, kmsg.SyncGroup.Int16(), kgo.BrokerE2E{ReadWait: time.Second})
+		time.Sleep(time.Minute) // a handover
+		assert.Equal(t, began.Add(9*time.Second), m.ProofOfJoin())
 	})
 }
