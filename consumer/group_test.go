@@ -298,6 +298,35 @@ func TestARunningHandlerIsCancelledOnceTheSessionMayHaveExpired(t *testing.T) {
 	})
 }
 
+func TestAMemberThatIsDroppedDuringAHandoverCancelsItsCalls(t *testing.T) {
+	inEveryOrderFaked(t, 2, func(r *rig) {
+		r.write(0, "0:slow")
+		r.write(1, "1:slow")
+		var cancelled atomic.Int32
+		cfg := r.config(func(ctx context.Context, _ *message) error {
+			if cancelled.Load() >= 2 {
+				return nil
+			}
+			<-ctx.Done()
+			cancelled.Add(1)
+			return ctx.Err()
+		})
+		cfg.DrainTimeout = time.Hour
+		cfg = with(cfg, kgo.SessionTimeout(2*time.Second), kgo.RebalanceTimeout(time.Hour))
+		r.start(cfg)
+		r.awaitCall("0:slow")
+		r.awaitCall("1:slow")
+		r.start(cfg)
+		r.log.Await(r, "msg=partitions_revoked")
+		var refused atomic.Bool // once, so that the next commit would renew the proof
+		r.env.FakeKafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.UnknownMemberID, Count: -1, When: func(kmsg.Request) bool {
+			return !refused.Swap(true)
+		}})
+		r.await("both calls are cancelled", func() bool { return cancelled.Load() >= 2 })
+		r.catchUp()
+	})
+}
+
 func TestAMemberThatWasDroppedDuringAHandoverStopsTryingToCommit(t *testing.T) {
 	inEveryOrderFaked(t, 2, func(r *rig) {
 		r.write(0, "slow0")

@@ -110,6 +110,9 @@ func (c *committer) commit(ctx context.Context) error {
 		c.current = nil
 		if result = conclude(f, commit, errs, err, now); slices.Contains(errs, nil) {
 			f.Gate.Prove(proof)
+		} else if group.Dropped(result) { // the client says so only once a handover is over
+			c.member.ForgetJoin()
+			f.Gate.Expel()
 		}
 	})
 	if result == nil && err == nil && time.Now().After(proof) {
@@ -150,7 +153,7 @@ func (c *committer) finish(ctx context.Context, parts []*flow.Partition) (err er
 		switch {
 		case len(behind) == 0:
 			return nil
-		case ctx.Err() != nil || c.broken() != nil || errors.Is(err, kerr.UnknownMemberID):
+		case ctx.Err() != nil || c.broken() != nil || group.Dropped(err):
 			return fmt.Errorf("the last commit failed, so records will come again from %s: %w", work.List(behind), cmp.Or(c.broken(), err, ctx.Err()))
 		}
 		if err = c.commit(ctx); err != nil {

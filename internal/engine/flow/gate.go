@@ -54,6 +54,9 @@ func (g *Gate) Prove(until time.Time) {
 // Disprove notes that the group may have dropped this member.
 func (g *Gate) Disprove() { g.proven = time.Time{} }
 
+// Expel notes that it has. Calls that are running are cancelled.
+func (g *Gate) Expel() { g.proven, g.effects.Cancel = time.Time{}, true }
+
 // Proven is the time until which the partitions are surely this member's.
 func (g *Gate) Proven() time.Time { return g.proven }
 

@@ -81,6 +81,9 @@ func New(ctx context.Context, connection sluice.Config, name string, options Opt
 	}
 	m.Client = client
 	m.session.timeout = client.OptValue(kgo.SessionTimeout).(time.Duration)
+	m.session.rebalance = client.OptValue(kgo.RebalanceTimeout).(time.Duration)
+	m.session.interval = client.OptValue(kgo.HeartbeatInterval).(time.Duration)
+	m.session.static = client.OptValue(kgo.InstanceID).(string) != ""
 	return m, nil
 }
 
@@ -164,14 +167,14 @@ func (m *Member) revoked(_ context.Context, _ *kgo.Client, revoked map[string][]
 		}
 	}
 	if len(parts) > 0 {
+		m.session.revoking.Store(new(time.Now()))
+		defer m.session.revoking.Store(nil)
 		m.listener.Revoked(parts)
 	}
 }
 
 // RebalanceTimeout is how long the group waits for [Listener.Revoked].
-func (m *Member) RebalanceTimeout() time.Duration {
-	return m.Client.OptValue(kgo.RebalanceTimeout).(time.Duration)
-}
+func (m *Member) RebalanceTimeout() time.Duration { return m.session.rebalance }
 
 // leaveGrace is the longest that Leave takes.
 const leaveGrace = 1500 * time.Millisecond
