@@ -45,7 +45,8 @@ func TestAWorkerReportsItsQueueAndRedrivesIt(t *testing.T) {
 	require.NoError(t, err)
 	r.start("first", w)
 	report := r.awaitReport("one job is dead, one runs and one waits", func(report control.Report) bool {
-		return report.Backlog != nil && report.Backlog.Dead == 1 && report.Backlog.InFlight == 1
+		b := report.Backlog // whose two queues are read in turn, so a job that dies meanwhile is in both
+		return b != nil && b.Dead == 1 && b.InFlight == 1 && b.Depth == 1
 	})
 	assert.Equal(t, r.part, report.Part)
 	assert.Equal(t, control.Backlog{Depth: 1, InFlight: 1, DeadQueue: "dead", Dead: 1, Oldest: report.Backlog.Oldest}, *report.Backlog)
