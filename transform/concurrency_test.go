@@ -128,7 +128,7 @@ func TestHandlersGoOnWhileATransactionCommits(t *testing.T) {
 		delay()
 		return nil, nil, false
 	})
-	r.cfg.Limits.Time = time.Hour
+	r.cfg.Rate = 1000 // so the commit lasts half a second, as on a busy or distant cluster
 	seen := r.byKey(8, copyNumber)
 	r.writeKeys(0, 1, 10)
 	run := r.start()

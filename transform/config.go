@@ -125,6 +125,6 @@ type Limits struct {
 	// Bytes is the memory of the encoded outputs. The default is 32 MiB.
 	Bytes int
 	// Time is how long an output may wait while the previous transaction commits. The default is
-	// 100 milliseconds.
+	// 5 seconds. Handlers stand idle for the rest of a commit that takes longer.
 	Time time.Duration
 }

@@ -62,7 +62,7 @@ func (c Config[In, Out]) settings() engine.Settings {
 		Order: flow.Order(c.Order), Concurrency: cmp.Or(c.Concurrency, 1), FixedConcurrency: c.FixedConcurrency, Rate: c.Rate,
 		Timeout: c.Timeout, MaxAttempts: c.MaxAttempts, MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, Skip: c.Skip,
 		BufferBytes: c.BufferBytes, DrainTimeout: c.DrainTimeout, Options: c.Options,
-		Limits: &flow.Limits{Inputs: cmp.Or(c.Limits.Inputs, 50_000), Bytes: cmp.Or(c.Limits.Bytes, 32<<20), Time: cmp.Or(c.Limits.Time, 100*time.Millisecond)},
+		Limits: &flow.Limits{Inputs: cmp.Or(c.Limits.Inputs, 50_000), Bytes: cmp.Or(c.Limits.Bytes, 32<<20), Time: cmp.Or(c.Limits.Time, 5*time.Second)},
 	}
 	if c.DeadLetters != "" {
 		s.Routes = engine.Routes{DeadLetters: c.DeadLetters, Replay: letter.ReplayTopic(c.DeadLetters, c.Group)}
