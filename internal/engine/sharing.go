@@ -7,6 +7,7 @@ import (
 
 // sharing learns how many records a transaction should have. A rollback wastes
 // the work of all of them, so each kind of rollback has a ceiling that it halves.
+// The longer a transaction takes to begin and commit, the more calls should share it.
 type sharing struct {
 	most float64
 
@@ -17,12 +18,15 @@ type sharing struct {
 	rest      time.Duration // before it leaves 1, which grows while even the smallest groups conflict
 	// A failure costs only the group's work, so its ceiling recovers with each commit.
 	failures float64
+	overhead time.Duration // what a transaction takes beside its calls, on average
 }
 
 const (
 	calmTime    = 250 * time.Millisecond // between two steps up after a conflict
 	longestRest = 30 * time.Second
 	smallGroup  = 8
+	// longestCalls leaves the last call of a transaction most of [slowCall].
+	longestCalls = 80 * time.Millisecond
 )
 
 func newSharing(most int) *sharing {
@@ -35,9 +39,18 @@ func (s *sharing) limit() int {
 	return int(min(s.conflicts, s.failures))
 }
 
-func (s *sharing) committed(now time.Time) {
+// callTime is how long a transaction's calls should take, for its overhead to be a third of the whole.
+func (s *sharing) callTime() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return 2 * s.overhead
+}
+
+func (s *sharing) committed(overhead time.Duration, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	const memory = 4 // transactions
+	s.overhead = min(s.overhead+(overhead-s.overhead)/memory, longestCalls/2)
 	s.failures = min(s.failures*1.1, s.most)
 	if now.Before(s.nextStep) {
 		return

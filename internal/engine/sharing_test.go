@@ -14,7 +14,7 @@ func share(s *sharing, now *time.Time, span time.Duration, largest int) (conflic
 			conflicts++
 			s.conflicted(n, *now)
 		} else {
-			s.committed(*now)
+			s.committed(0, *now)
 		}
 	}
 	return conflicts

@@ -26,7 +26,8 @@ type transactor[T any] struct {
 }
 
 const (
-	// A run is sized to take a few milliseconds. If it turns out slower, it commits what it has after shareTime.
+	// A run is sized to take a few milliseconds. If it turns out slower, it commits what it has after shareTime,
+	// or after half as long again as its calls were to take.
 	shareTime = 25 * time.Millisecond
 	// After slowCall, the call that holds up the others is cancelled.
 	slowCall = 250 * time.Millisecond
@@ -55,7 +56,7 @@ func (x *transactor[T]) Handle(r *work.Run) {
 	if x.OnDuplicate != nil {
 		x.tellDuplicates(r)
 	}
-	r.Limit = x.sharing.limit()
+	r.Limit, r.Time = x.sharing.limit(), x.sharing.callTime()
 }
 
 // pending lists the slots that are for the handler, and not behind one that blocks its lane.
@@ -111,7 +112,7 @@ func (x *transactor[T]) callEach(u *unit[T]) (culprit int, err error) {
 	if err := u.claim(step); err != nil {
 		return -1, err
 	}
-	began := time.Now()
+	began, allowed := time.Now(), max(shareTime, x.sharing.callTime()*3/2)
 	defer func() { u.calling = time.Since(began) }()
 	ctx, cancel := context.WithCancelCause(u.tx.Offer(r.Context))
 	defer cancel(nil)
@@ -119,7 +120,7 @@ func (x *transactor[T]) callEach(u *unit[T]) (culprit int, err error) {
 		defer time.AfterFunc(slowCall, func() { cancel(errSlow) }).Stop()
 	}
 	for i := range u.slots {
-		if i > 0 && (time.Since(began) > shareTime || !r.Start(len(r.Slots))) {
+		if i > 0 && (time.Since(began) > allowed || !r.Start(len(r.Slots))) {
 			return -1, u.truncate(i)
 		}
 		if i == len(u.fresh) {
@@ -205,7 +206,8 @@ func (x *transactor[T]) transact(u *unit[T], calls func() error) (err error) {
 			r.Slots[at].Outcome = flow.Handled
 		}
 	}
-	x.sharing.committed(time.Now())
+	now := time.Now()
+	x.sharing.committed(now.Sub(began)-u.calling, now)
 	return nil
 }
 

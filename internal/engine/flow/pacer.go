@@ -26,6 +26,7 @@ type pacer struct {
 	time time.Duration // that a run should take
 	most int           // records in a run
 
+	asked  time.Duration // the last [Run.Time]
 	cost   time.Duration // to decode and handle one record, on average
 	window int           // if not zero, a limit set after a run was cut short and its rest wasted
 	held   int           // the sizes of the runs under way
@@ -62,7 +63,7 @@ func (p *pacer) quota(free int) quota {
 	}
 	// A call that hangs keeps its whole run decoded, so runs share a quarter of the budget.
 	room := max(p.cfg.BufferBytes/4-p.held, 0) / 4
-	q := quota{records: min(p.records(p.time), p.most, max(room/slotCost, 1)), spread: p.records(spreadTime), bytes: min(runBytes, room)}
+	q := quota{records: min(p.records(max(p.time, p.asked)), p.most, max(room/slotCost, 1)), spread: p.records(spreadTime), bytes: min(runBytes, room)}
 	if free <= 1 {
 		q.spread = q.records
 	}
@@ -81,6 +82,7 @@ func (p *pacer) records(within time.Duration) int {
 func (p *pacer) observe(r *Run, reached int) {
 	const smallestWindow = 16
 	p.held -= r.size
+	p.asked = r.Time
 	if reached < len(r.Slots) {
 		p.window = max(reached, smallestWindow)
 	} else if p.window *= 2; p.window >= runRecords {

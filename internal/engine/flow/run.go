@@ -26,6 +26,8 @@ type Run struct {
 	Worked, Waited time.Duration
 	// Limit, if not zero, is the most records that later runs should have.
 	Limit int
+	// Time is how long later runs should take, if that is longer than usual.
+	Time time.Duration
 
 	segments []segment // in slot order
 	chunks   []*Chunk  // that it holds
