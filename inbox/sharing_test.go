@@ -279,7 +279,7 @@ func TestATransactionThatRunsOutOfTimeLeavesTheRestForTheNext(t *testing.T) {
 		r.sprinkle()
 		all := r.all
 		counts := r.consume(r.config(ifOdd(func(context.Context, tx) error {
-			time.Sleep(30 * time.Millisecond) // more than records may share
+			time.Sleep(125 * time.Millisecond) // more than records may share, however slow their commits are
 			return nil
 		})))
 		assert.Equal(r, consumer.Counts{Handled: int64(len(all))}, counts)

@@ -29,6 +29,7 @@ type slowDatabase struct {
 func (slowDatabase) Terms() Terms                                       { return Terms{Share: 512} }
 func (d slowDatabase) Begin(context.Context, bool) (Transaction, error) { return d, nil }
 func (slowDatabase) Offer(ctx context.Context) context.Context          { return ctx }
+func (slowDatabase) Release(context.Context, []dedup.Key) error         { return nil }
 func (slowDatabase) Inspect() error                                     { return nil }
 func (d slowDatabase) Commit(context.Context) error                     { time.Sleep(d.commitTime); return nil }
 
@@ -88,6 +89,29 @@ func TestTheSlowerACommitIsTheMoreCallsShareIt(t *testing.T) {
 				<-worked
 			}
 			assert.Equal(t, calls, int(<-worked/callTime), "with commits of %v", commitTime)
+		})
+	}
+}
+
+func TestATransactionEndsEarlyWhenItsCallsTurnSlow(t *testing.T) {
+	const slowTime = 10 * time.Millisecond
+	for commitTime, want := range map[time.Duration]int{time.Millisecond: 3, 15 * time.Millisecond: 5, time.Second: 13} {
+		synctest.Test(t, func(t *testing.T) {
+			const quick = 20 * 512
+			calls := 0
+			fs := &Functions[string]{Handle: func(context.Context, *Message[string]) error {
+				if calls++; calls > quick {
+					time.Sleep(slowTime)
+				}
+				return nil
+			}}
+			worked, stop := transact(t, flow.Config{}, fs, slowDatabase{commitTime: commitTime}, quick+1000)
+			defer stop()
+			var first time.Duration
+			for first == 0 {
+				first = <-worked
+			}
+			assert.Equal(t, want, int(first/slowTime), "with commits of %v", commitTime)
 		})
 	}
 }
