@@ -138,3 +138,32 @@ func TestABatchWhoseLeaseIsNearlyOverIsNotMarkedOneByOne(t *testing.T) {
 	require.NoError(t, newStore(t, env.Redis, cfg).Claim(ctx, copies))
 	requireStates(t, dedup.Done, copies)
 }
+
+func TestABatchWhoseClaimsAreLostIsNotMarkedOneByOne(t *testing.T) {
+	t.Parallel()
+	for name, lost := range map[string]struct {
+		from, to int
+		late     bool
+	}{
+		"all":                           {0, 100, false},
+		"the last few":                  {95, 100, false},
+		"outside the sample, when late": {50, 51, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			env, ctx := sluicetest.New(t), testkit.Context(t)
+			cfg, cluster := dedup.RedisConfig{Prefix: env.Name("dedup"), Lease: time.Hour}, &asCluster{Client: env.Redis}
+			store, claims := newStore(t, cluster, cfg), bid(100)
+			require.NoError(t, store.Claim(ctx, claims))
+			require.NoError(t, store.Release(ctx, claims[lost.from:lost.to]))
+			for i := 0; lost.late && i < len(claims); i++ {
+				claims[i].Until = time.Now().Truncate(time.Hour)
+			}
+			before := cluster.trips.Load()
+			require.NoError(t, store.Complete(ctx, claims))
+			require.Less(t, cluster.trips.Load()-before, int64(10), "a fault meanwhile would repeat the last ids")
+			copies := bid(100)
+			require.NoError(t, newStore(t, env.Redis, cfg).Claim(ctx, copies))
+			requireStates(t, dedup.Done, copies)
+		})
+	}
+}

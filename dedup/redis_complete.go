@@ -38,10 +38,19 @@ func (s *Redis) complete(ctx context.Context, _ []Claim, calls [][]Claim) error 
 	}
 	for _, b := range bundles {
 		if !b.stands || !time.Now().Before(b.deadline) && !s.stillHeld(ctx, b.claims) {
-			singly = append(singly, b.calls...)
+			singly = append(singly, s.repairs(b)...)
 		}
 	}
 	return s.markSingly(ctx, singly)
+}
+
+// repairs are the calls that mark a bundle which has lost some claims. Its receipt has marked the others
+// already, out of turn. So a cluster gets them all at once: one by one, they would stay unmarked for seconds.
+func (s *Redis) repairs(b bundle) [][]Claim {
+	if s.server.cluster.Load() {
+		return slices.Collect(slices.Chunk(b.claims, 1))
+	}
+	return b.calls
 }
 
 // stillHeld makes a late receipt count. Someone who is taking an id over may have missed it, but

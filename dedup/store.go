@@ -33,7 +33,7 @@ type Store interface {
 
 	// Complete marks the keys done, whoever holds them now. The marks become
 	// visible in order: if the call is cut short, none exists without those
-	// before it.
+	// before it. That holds only while the store still has their claims.
 	Complete(ctx context.Context, claims []Claim) error
 
 	// Release makes absent each key that its token still holds. It is not
