@@ -122,21 +122,28 @@ func (c *asCluster) DoMulti(ctx context.Context, cmds ...rueidis.Completed) []ru
 	return c.Client.DoMulti(ctx, cmds...)
 }
 
-func TestABatchWhoseLeaseIsNearlyOverIsNotMarkedOneByOne(t *testing.T) {
-	t.Parallel()
+// requireMarkedTogether claims 100 ids on a cluster. Whatever then happens to the claims, a few round trips must mark them all.
+func requireMarkedTogether(t *testing.T, meanwhile func(context.Context, *dedup.Redis, []dedup.Claim)) {
 	env, ctx := sluicetest.New(t), testkit.Context(t)
 	cfg, cluster := dedup.RedisConfig{Prefix: env.Name("dedup"), Lease: time.Hour}, &asCluster{Client: env.Redis}
 	store, claims := newStore(t, cluster, cfg), bid(100)
 	require.NoError(t, store.Claim(ctx, claims))
-	for i := range claims {
-		claims[i].Until = time.Now()
-	}
+	meanwhile(ctx, store, claims)
 	before := cluster.trips.Load()
 	require.NoError(t, store.Complete(ctx, claims))
-	require.Less(t, cluster.trips.Load()-before, int64(10), "copies would take over the last ids meanwhile")
+	require.Less(t, cluster.trips.Load()-before, int64(10), "a copy or a fault would repeat the last ids meanwhile")
 	copies := bid(100)
 	require.NoError(t, newStore(t, env.Redis, cfg).Claim(ctx, copies))
 	requireStates(t, dedup.Done, copies)
+}
+
+func TestABatchWhoseLeaseIsNearlyOverIsNotMarkedOneByOne(t *testing.T) {
+	t.Parallel()
+	requireMarkedTogether(t, func(_ context.Context, _ *dedup.Redis, claims []dedup.Claim) {
+		for i := range claims {
+			claims[i].Until = time.Now()
+		}
+	})
 }
 
 func TestABatchWhoseClaimsAreLostIsNotMarkedOneByOne(t *testing.T) {
@@ -150,20 +157,15 @@ func TestABatchWhoseClaimsAreLostIsNotMarkedOneByOne(t *testing.T) {
 		"outside the sample, when late": {50, 51, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			env, ctx := sluicetest.New(t), testkit.Context(t)
-			cfg, cluster := dedup.RedisConfig{Prefix: env.Name("dedup"), Lease: time.Hour}, &asCluster{Client: env.Redis}
-			store, claims := newStore(t, cluster, cfg), bid(100)
-			require.NoError(t, store.Claim(ctx, claims))
-			require.NoError(t, store.Release(ctx, claims[lost.from:lost.to]))
-			for i := 0; lost.late && i < len(claims); i++ {
-				claims[i].Until = time.Now().Truncate(time.Hour)
-			}
-			before := cluster.trips.Load()
-			require.NoError(t, store.Complete(ctx, claims))
-			require.Less(t, cluster.trips.Load()-before, int64(10), "a fault meanwhile would repeat the last ids")
-			copies := bid(100)
-			require.NoError(t, newStore(t, env.Redis, cfg).Claim(ctx, copies))
-			requireStates(t, dedup.Done, copies)
+			requireMarkedTogether(t, func(ctx context.Context, store *dedup.Redis, claims []dedup.Claim) {
+				require.NoError(t, store.Release(ctx, claims[lost.from:lost.to]))
+				if lost.late {
+					now := time.Now() // the same for all, or each would be sampled
+					for i := range claims {
+						claims[i].Until = now
+					}
+				}
+			})
 		})
 	}
 }
